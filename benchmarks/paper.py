@@ -9,6 +9,7 @@ import math
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +18,10 @@ from matplotlib.figure import Figure
 from benchmarks.common import FIGURES, print_table
 from benchmarks.sets import FURTHER, STREAMS, true_cost
 from gridmedian.batch import Batch
+from gridmedian.job import Job
 from gridmedian.kmedian.result import Result
 from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.library.base import split_settings
-from gridmedian.stream.job import Job
 from gridmedian.stream.pipeline import Pipeline
 from gridmedian.tuning import Tuner
 
@@ -85,24 +86,33 @@ def _job(settings):
     return Job(*split_settings(settings, KMedianParameters))
 
 
-def _outputs(pipeline, points, short_by=0):
-    """Feeds the pipeline up to each window's end in turn."""
-    stream, kmedian, start = _batch(points), pipeline.job.kmedian, 0
+def _pieces(kmedian, points, short_by=0):
+    """The stream up to each window's end in turn."""
+    stream, start = _batch(points), 0
     for end in range(kmedian.window.length, len(points) + 1, kmedian.stride.length):
-        yield pipeline.update(stream.take(slice(start, end - short_by)))
+        yield stream.take(slice(start, end - short_by))
         start = end - short_by
 
 
 def replay(points, clock, **settings):
     """Each step after the first window, which is a cold start."""
-    _, *outputs = _outputs(Pipeline(_job(settings), _names(points), clock), points)
-    return [Step(*out.results, out.insertion_seconds, *out.clustering_seconds) for out in outputs]
+    job, steps = replace(_job(settings), timer=clock), []
+    pipeline = Pipeline(job, _names(points))
+    for piece in _pieces(job.kmedian, points):
+        started = clock()
+        [result] = pipeline.update(piece).results["kmedian"]
+        steps.append(Step(result, clock() - started - result.solve_seconds, result.solve_seconds))
+    return steps[1:]
 
 
 def _megabytes(points, **settings):
     """The state one tuple before a window closes, when it holds the whole window."""
-    pipeline = Pipeline(_job(settings), _names(points))
-    return float(np.mean([pipeline.keys.nbytes for _ in _outputs(pipeline, points, short_by=1)][1:])) / 1e6
+    job, sizes = _job(settings), []
+    pipeline = Pipeline(job, _names(points))
+    for piece in _pieces(job.kmedian, points, short_by=1):
+        pipeline.update(piece)
+        sizes.append(pipeline.status().state_bytes)
+    return float(np.mean(sizes[1:])) / 1e6
 
 
 def _cost(points, steps, thinning=1):

@@ -27,7 +27,7 @@ CLIQUE_DIMENSIONS = 16
 def solve(frame, step=10**9, **parameters):
     model = SubspaceModel(SubspaceParameters(**parameters), tuple(frame.columns), step, {})
     results = model.update(matrix(frame))
-    return model, model.preview() or results[-1]
+    return model, model.so_far() or results[-1]
 
 
 def labelled(name):

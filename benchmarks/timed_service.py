@@ -13,9 +13,9 @@ import time
 from benchmarks.peers.script import report
 from gridmedian.cli.main import start as start_command
 from gridmedian.kafka.clients import Clients
-from gridmedian.kafka.store import Store
 from gridmedian.monitoring.metrics import Metrics
 from gridmedian.service.shard import Shard
+from gridmedian.stream.ledger import Ledger
 from gridmedian.stream.pipeline import Pipeline
 
 
@@ -30,15 +30,15 @@ class WithoutTransactions:
 def make_volatile():
     producer = Clients.producer
     Clients.producer = lambda clients, **_: WithoutTransactions(producer(clients))
-    Pipeline.changes, Store.write = lambda _: {}, lambda *_: []
+    Pipeline.changes, Ledger.write = lambda _: {}, lambda *_: []
 
 
 def time_until(total):
     """As with the peers, the clock starts once the first batch is in, and that batch is not counted."""
     observe, step, seen, start = Metrics.observe, Shard.step, [0], []
 
-    def count(metrics, shard, out):
-        observe(metrics, shard, out)
+    def count(metrics, shard, out, seconds):
+        observe(metrics, shard, out, seconds)
         seen[0] += out.accepted + len(out.rejects)
 
     def timed_step(shard, timeout):

@@ -12,10 +12,11 @@ import sys
 import tempfile
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from confluent_kafka import KafkaException
+from confluent_kafka import ElectionType, KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic
 
 KAFKA_VERSION = "4.4.0"
@@ -41,6 +42,16 @@ _SINGLE_NODE = {
     "broker.heartbeat.interval.ms": 500,
     "log.cleaner.dedupe.buffer.size": 16 << 20,
 }
+_THREE_NODES = {
+    "default.replication.factor": 3,
+    "min.insync.replicas": 2,
+    "offsets.topic.replication.factor": 3,
+    "transaction.state.log.replication.factor": 3,
+    "transaction.state.log.min.isr": 2,
+    "auto.leader.rebalance.enable": "false",
+}
+_SMALL_JAVA = ("-Xmx320m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+CONFIG_COMMAND = "kafka.admin.ConfigCommand"
 
 
 class NoKafkaError(RuntimeError):
@@ -80,7 +91,7 @@ class LocalKafka:
     `extra_properties` override `.properties`. To add a listener, update those before entering the context.
     """
 
-    def __init__(self, port=None, extra_properties=None):
+    def __init__(self, port=None, extra_properties=None, cluster_id=None, java_options=("-Xmx512m",)):
         spare, controller = free_ports(2)
         self.port = port or spare
         self.address = f"{HOST}:{self.port}"
@@ -91,6 +102,7 @@ class LocalKafka:
             "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL",
             **(extra_properties or {}),
         }
+        self._cluster_id, self._java_options = cluster_id or _new_cluster_id(), java_options
         self.folder = None
         self.process = None
 
@@ -115,14 +127,13 @@ class LocalKafka:
         except OSError as error:
             raise RuntimeError(f"cannot listen on {self.address}: {os.strerror(error.errno)}") from None
         jars = classpath(f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}", LOGGING)
-        java = ["java", "-Xmx512m", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", jars]
+        java = ["java", *self._java_options, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", jars]
         self.folder = self.folder or Path(tempfile.mkdtemp(prefix="gridmedian-kafka-"))
         config, data, log = (self.folder / name for name in ("server.properties", "data", "broker.log"))
         properties = {"log.dirs": data.as_posix(), **self.properties}
         config.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
         if not data.exists():
-            cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            _run(*java, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "-c", config)
+            _run(*java, "kafka.tools.StorageTool", "format", f"--cluster-id={self._cluster_id}", "-c", config)
         with log.open("ab") as output:
             self.process = subprocess.Popen(
                 [*java, "kafka.Kafka", config], stdin=subprocess.DEVNULL, stdout=output, stderr=output
@@ -148,6 +159,69 @@ class LocalKafka:
         if self.folder is not None:
             shutil.rmtree(self.folder)
             self.folder = None
+
+
+class LocalCluster(ExitStack):
+    """Three brokers, each a voter too. A topic has three replicas, of which two must be in sync."""
+
+    def __init__(self, extra_properties=None):
+        super().__init__()
+        ports, cluster_id = free_ports(6), _new_cluster_id()
+        voters = ",".join(f"{node}@{HOST}:{port}" for node, port in enumerate(ports[3:], 1))
+        self.brokers = {}
+        for node, (port, controller) in enumerate(zip(ports[:3], ports[3:], strict=True), 1):
+            own = {
+                "node.id": node,
+                "controller.quorum.voters": voters,
+                "listeners": f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{controller}",
+            }
+            self.brokers[node] = LocalKafka(port, _THREE_NODES | own | (extra_properties or {}), cluster_id, _SMALL_JAVA)
+        self.address = ",".join(broker.address for broker in self.brokers.values())
+
+    def __enter__(self):
+        for broker in self.brokers.values():
+            self.callback(broker.close)
+        try:
+            # None answers until a majority is up.
+            with ThreadPoolExecutor(len(self.brokers)) as pool:
+                list(pool.map(LocalKafka.start, self.brokers.values()))
+            self.wait_until_healthy()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def admin(self):
+        """A new client, which remembers no leader."""
+        return AdminClient({"bootstrap.servers": self.address, "log_level": 0})
+
+    def partition(self, topic, number=0):
+        return self.admin().list_topics(topic, timeout=30).topics[topic].partitions[number]
+
+    def wait_until_healthy(self):
+        """Until every broker is back, and in sync for all of its partitions."""
+        deadline = time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(KafkaException):
+                found = self.admin().list_topics(timeout=2)
+                partitions = [own for topic in found.topics.values() for own in topic.partitions.values()]
+                if len(found.brokers) == len(self.brokers) and all(len(p.isrs) == len(p.replicas) for p in partitions):
+                    return
+            time.sleep(0.2)
+        raise RuntimeError("the cluster did not become healthy")
+
+    def elect_preferred_leaders(self):
+        admin = self.admin()
+        admin.elect_leaders(ElectionType.PREFERRED, request_timeout=60).result(60)
+
+    def limit_producers(self, client_id, bytes_per_second):
+        """A quota on each broker, or with None none. The Python client has no call for it."""
+        change = ["--delete-config", "producer_byte_rate"]
+        if bytes_per_second:
+            change = ["--add-config", f"producer_byte_rate={bytes_per_second}"]
+        jars = classpath(f"org.apache.kafka:kafka-tools:{KAFKA_VERSION}", f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}", LOGGING)
+        entity = ["--entity-type", "clients", "--entity-name", client_id]
+        _run("java", *_SMALL_JAVA, "-cp", jars, CONFIG_COMMAND, "--bootstrap-server", self.address, "--alter", *change, *entity)
 
 
 @contextmanager
@@ -222,6 +296,10 @@ def _answers(address, alive):
                 return True
         time.sleep(0.1)
     return False
+
+
+def _new_cluster_id():
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
 
 
 def _coordinates(artifact):

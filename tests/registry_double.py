@@ -65,6 +65,8 @@ class RegistryDouble:
             return self.outage, _error(50001, "The store is unavailable")
         if self.authorization not in (None, authorization):
             return 401, _error(401, "Unauthorized")
+        if path == "/schemas/types":
+            return 200, ["AVRO", "JSON"]
         if match := re.fullmatch(r"/schemas/(ids|guids)/([^/]+)", path):
             for schema_id, stored in enumerate(self.schemas, 1):
                 if match[2] == str(schema_id if match[1] == "ids" else self.guid(schema_id)):

@@ -4,6 +4,8 @@ from collections import Counter
 
 import numpy as np
 
+from gridmedian.stream.parts import Parts, encode_part
+
 T0 = 1_700_000_040_000  # a whole minute
 
 
@@ -28,6 +30,10 @@ def window_counts(times, window, step, keys=None):
 
 def records(results):
     return [result.to_record() for result in results]
+
+
+def encoded(parts):
+    return Parts({name: encode_part(part) for name, part in parts.items()})
 
 
 def in_pieces(model, points, sizes, between=None, **columns):

@@ -15,23 +15,36 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # numba's cache notices edits to a kernel's own file only, so a kernel calls no kernel of another file.
 # It also compiles once per array layout: pass C-contiguous, writable arrays.
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy"}
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 # In a kernel: a constant that its callee is not compiled anew for, and an index with no check for wrapping round.
 variable = cast(Callable[[int], int], np.int64)
 unsigned = cast(Callable[[int], int], np.uint64)
 
 
+def _compiled(function: Function, **options: Any) -> Function:
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
+    except RuntimeError:  # No folder for the cache can be written, so every start compiles.
+        return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+
+
 def kernel(function: Function) -> Function:
     """Compile with IEEE arithmetic."""
-    return cast(Function, numba.njit(**_OPTIONS)(function))
+    return _compiled(function)
 
 
 def summing_kernel(function: Function) -> Function:
     """Compile with sums free to be reordered, so that they vectorise. NaN and infinity keep their meaning."""
-    return cast(Function, numba.njit(**_OPTIONS, fastmath={"reassoc", "contract"})(function))
+    return _compiled(function, fastmath={"reassoc", "contract"})
 
 
 def inlined(function: Function) -> Function:
     """Compile into each calling kernel, where constant arguments unroll its loops."""
-    return cast(Function, numba.njit(**_OPTIONS, inline="always")(function))
+    return _compiled(function, inline="always")
+
+
+def step(function: Function) -> Function:
+    """Compile a step that only kernels call. It gets no entry from Python, which halves the time to compile it."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(**_OPTIONS, **options)(function))

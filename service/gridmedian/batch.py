@@ -11,7 +11,7 @@ from gridmedian.arrays import Flags, Floats, Ints
 
 MAX_FEATURES = 64
 MAX_KEY_BYTES = 1024
-_OPTIONAL_COLUMNS = ("item", "time", "weight", "key", "partition")
+_OPTIONAL_COLUMNS = ("item", "time", "weight", "key", "partition", "arrival")
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,8 @@ class Batch:
     """Distinct. Some may be unused."""
     partition: Ints | None = None
     """Which of the stream's partitions each tuple came from, where there are several."""
+    arrival: Ints | None = None
+    """When each tuple reached Kafka, in epoch milliseconds; -1, or no column, for now."""
 
     def __len__(self) -> int:
         return len(self.origin)

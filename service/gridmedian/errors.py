@@ -13,5 +13,12 @@ class InputError(GridmedianError, ValueError):
     """The input as a whole cannot be read."""
 
 
+class DamagedStateError(GridmedianError):
+    """Stored state is not what was written."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"the stored state is damaged: {cause}")
+
+
 class UnavailableError(GridmedianError):
     """A broker or registry is out of reach for now: the same call may work later."""

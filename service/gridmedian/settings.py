@@ -42,6 +42,15 @@ class Settings(StreamParameters, KMedianParameters, SubspaceSettings, FileOption
     def dead_letters(self) -> str:
         return self.dead_letter_topic or f"{self.name}-dead-letters"
 
+    @property
+    def result_topics(self) -> dict[str, str]:
+        """Of each engine that runs."""
+        return {engine: {"kmedian": self.centers, "subspace": self.subspaces}[engine] for engine in self.engines}
+
+    @property
+    def output_topics(self) -> list[str]:
+        return [*self.result_topics.values(), *filter(None, [self.score_topic]), self.dead_letters]
+
     @model_validator(mode="after")
     def _check_topics(self) -> Self:
         topics = [self.events, self.centers, self.subspaces, self.dead_letters, self.state, self.score_topic]

@@ -1,6 +1,7 @@
 """Lengths as users write them: `60000` counts tuples, `5m` is time."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fractions import Fraction
@@ -51,6 +52,17 @@ def format_time(epoch_ms: int) -> str:
         return f"{epoch_ms} ms"
     precision = "milliseconds" if epoch_ms % 1000 else "seconds" if epoch_ms % 60_000 else "minutes"
     return moment.isoformat(" ", precision)
+
+
+def format_length(milliseconds: int) -> str:
+    """Roughly, as 20m or 1.5d."""
+    unit = next((unit for unit in "dhms" if milliseconds >= _MILLISECONDS[unit]), "ms")
+    return f"{round(milliseconds / _MILLISECONDS[unit], 1):g}{unit}"
+
+
+def duration_or(word: str) -> Callable[[object], object]:
+    """A validator for a duration that may also be this word."""
+    return lambda value: value if value == word else _timed(parse_span(value))
 
 
 def _positive(span: Span) -> Span:

@@ -8,11 +8,11 @@ import numpy as np
 
 from gridmedian.batch import Batch
 from gridmedian.errors import InputError
+from gridmedian.job import Job
 from gridmedian.kmedian.cells import pack
 from gridmedian.kmedian.samples import usual_range
 from gridmedian.kmedian.scoring import locate
 from gridmedian.spans import Span
-from gridmedian.stream.job import Job
 from gridmedian.stream.pipeline import Pipeline
 
 SIMILAR = 0.005
@@ -63,9 +63,9 @@ class Tuner:
         assert kmedian is not None
         whole = {"window": Span(len(history), timed=False), "step": None, "omega": None, "max_omega": None}
         kmedian = kmedian.model_copy(update=whole | changes)
-        pipeline = Pipeline(replace(self._job, kmedian=kmedian), history.names)
-        [result], plan = pipeline.update(history).results, pipeline.plan
-        if plan is None or not len(result.centers):
+        job = replace(self._job, kmedian=kmedian)
+        [result], plan = Pipeline(job, history.names).update(history).results["kmedian"], job.plan(history.names)
+        if not len(result.centers):
             raise InputError("every row has weight 0")
         scale = np.ones(3) if plan.radius else result.scale
         _, distances, _ = locate(plan.embed(history.points), plan.embed(result.centers), scale, bool(plan.radius))

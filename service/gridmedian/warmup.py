@@ -6,10 +6,10 @@ from importlib.resources import files
 import numpy as np
 
 from gridmedian.batch import Batch, Fields
+from gridmedian.job import Job
 from gridmedian.kmedian.certify import MAX_SEARCH_DIMENSIONS
 from gridmedian.kmedian.settings import KMedianParameters
-from gridmedian.stream.clock import Patience
-from gridmedian.stream.job import Job
+from gridmedian.stream.clock_rules import Silence
 from gridmedian.stream.pipeline import Pipeline
 from gridmedian.stream.settings import StreamParameters
 from gridmedian.subspace.settings import SubspaceParameters
@@ -43,8 +43,9 @@ def warm_up(job: Job, form: str) -> None:
     assert decoded.time is not None
     for lap in range(6 if subspace else 1):
         later = replace(decoded, time=decoded.time + lap * _ROWS * _APART_MS)
-        scores = pipeline.update(later, Patience.END).scores
-    pipeline.preview()
+        scores = pipeline.update(later).scores
+    list(pipeline.settle(Silence.END))
+    list(pipeline.preview())
     if scores:
         ScoreEncoder(form, "warm-up").encode(scores, scores.batch.origin, scores.batch.origin)
 

@@ -28,8 +28,8 @@ def observed(keys, dimensions=2, **chosen):
     points = np.random.default_rng(0).normal(size=(len(rows), dimensions))
     metrics, pipeline = Metrics(settings), Pipeline(service_job(settings), names)
     out = pipeline.update(Batch(names, points, rows, key=rows // 100, keys=keys))
-    metrics.observe(0, out)
-    metrics.set_shards({0: ShardStatus.of(pipeline, lag=0)})
+    metrics.observe(0, out, seconds=1)
+    metrics.set_shards({0: ShardStatus(0, 0, True, pipeline)})
     return metrics, out
 
 
@@ -43,7 +43,7 @@ def test_series_are_bounded_in_keys_ranks_and_features():
     positions = scrape(metrics, "center_position")
     assert len(positions) == 2 * 32 * 16
     shown = {tuple(map(sample.labels.get, ("key", "rank", "feature"))): sample.value for sample in positions}
-    assert shown["b", "3", "f5"] == out.results[1].centers[2, 5]
+    assert shown["b", "3", "f5"] == out.results["kmedian"][1].centers[2, 5]
 
 
 def test_both_engines_show_the_same_keys_until_the_shard_moves():
@@ -79,7 +79,7 @@ def test_the_probes_follow_the_loop(monkeypatch):
             return [client.get(f"http://127.0.0.1:{port}/{path}").status_code for path in ("livez", "readyz", "other")]
 
         assert statuses() == [200, 503, 404]
-        state.is_ready = True
+        state.ready_until = float("inf")
         monkeypatch.setattr(health, "HUNG_SECONDS", 0)
         assert statuses() == [503, 200, 404]
         with pytest.raises(SettingsError, match="--metrics-port"), health.serve("127.0.0.1", port, state, registry):

@@ -184,5 +184,5 @@ def test_the_health_check_fails_on_a_replica_that_is_not_ready():
     health = Health()
     with serve("127.0.0.1", 0, health, CollectorRegistry()) as port:
         assert _probe(port) == 1
-        health.is_ready = True
+        health.ready_until = float("inf")
         assert _probe(port) == 0

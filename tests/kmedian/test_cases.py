@@ -146,10 +146,9 @@ def test_one_event_then_silence_gives_a_result_that_is_not_final():
 def test_a_wrong_clock_closes_no_window(place):
     times = np.insert(np.arange(100) * 1000, place, 31_536_000_000)
     model = StreamingKMedian(1, window="10s", grace="0s")
-    with pytest.warns(RejectedTuplesWarning, match="far ahead"):
-        results = model.update(np.ones((101, 1)), time=times)
-    assert [(reject.origin, reject.reason) for reject in model.rejects] == [(place, "far_ahead")]
-    assert [(r.window_start, r.count) for r in results + model.flush()] == [(s, 10) for s in range(0, 100_000, 10_000)]
+    *results, stray = model.update(np.ones((101, 1)), time=times) + model.flush()
+    assert [(r.window_start, r.count) for r in results] == [(s, 10) for s in range(0, 100_000, 10_000)]
+    assert (stray.window_start, stray.count, stray.final) == (31_536_000_000, 1, False)
 
 
 def test_every_spelling_of_time_gives_the_same_windows():

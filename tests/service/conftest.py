@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gridmedian.service import loop, timing
+from gridmedian.service import lookout, loop, tenure, timing
 from tests.service.harness import Deployment
 
 
@@ -12,8 +12,9 @@ def _brisk_timers(monkeypatch):
     monkeypatch.setattr(timing, "_CHECKPOINT_SECONDS", 0.1)
     monkeypatch.setattr(timing, "_WORK_PER_COMMIT", 1)
     monkeypatch.setattr(loop, "_REPORT_SECONDS", 0.02)
-    monkeypatch.setattr(loop, "_INSPECT_SECONDS", 0.3)
+    monkeypatch.setattr(lookout, "_LOOK_SECONDS", 0.3)
     monkeypatch.setattr(loop, "_RETRY_SECONDS", 0.1)
+    monkeypatch.setattr(tenure, "_RETRY_SECONDS", 0.1)
 
 
 @pytest.fixture

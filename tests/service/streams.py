@@ -12,8 +12,8 @@ from tests.service.harness import event
 START = 1_700_000_040_000
 """A whole minute."""
 MINUTE = 60_000
-# The clock believes a jump after at most 500 tuples, if they are of two keys.
-_WITNESSES = 251
+# The clock believes any jump after 10,000 tuples in a row, and these are of two keys.
+_WITNESSES = 5001
 
 
 def blobs(n, seed=0):

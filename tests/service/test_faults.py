@@ -7,6 +7,7 @@ import pytest
 from benchmarks.chaos import chaos
 from gridmedian.errors import SettingsError, UnavailableError
 from gridmedian.service import outbox
+from gridmedian.service.allowance import Allowance
 from gridmedian.service.shard import Shard
 from tests.broker import LocalKafka
 from tests.service.harness import QUICK_GROUP, Deployment, event
@@ -49,9 +50,9 @@ def test_a_replica_that_wrongly_believes_in_its_lease_is_fenced(deploy):
     deployment.send(map(event, POINTS[:150]))
     service = deployment.start_thread()
     deployment.wait_until_read()
-    context = service.service._shards[0]._context
+    context = service.service._tenures[0]._context
     service.stop()
-    zombie, heir = (Shard(context, 0, lambda: True) for _ in range(2))
+    zombie, heir = (Shard(context, 0, Allowance(), lambda: True) for _ in range(2))
     deployment.send(map(event, POINTS[150:250]))
     with pytest.raises(UnavailableError, match=r"fenced|epoch"):
         deployment.wait_for(lambda: zombie.step(0.01) and False)

@@ -13,7 +13,7 @@ from confluent_kafka.serialization import SerializationContext
 from gridmedian import StreamingKMedian, SubspaceMonitor
 from gridmedian.batch import Batch, Fields
 from gridmedian.errors import SettingsError
-from gridmedian.service.origins import MAX_DEAD_LETTER_BYTES
+from gridmedian.service.dead_letters import MAX_DEAD_LETTER_BYTES
 from gridmedian.wire.events import EventEncoder
 from tests.registry_double import RegistryDouble
 from tests.service.harness import decode, event, facts

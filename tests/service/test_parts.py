@@ -1,43 +1,9 @@
 """The parts of the service that need no broker."""
 
-import numpy as np
-import pytest
-
-from gridmedian.errors import InputError, UnavailableError
-from gridmedian.kafka.store import CHUNK_BYTES, Store
+from gridmedian.errors import UnavailableError
+from gridmedian.service.allowance import Allowance
 from gridmedian.service.idleness import Idleness
 from gridmedian.service.timing import Cadence
-
-
-def apply(topic, records):
-    """As compaction would. Returns how many records there were."""
-    records = list(records)
-    topic.update(records)
-    for key in [key for key, value in topic.items() if value is None]:
-        del topic[key]
-    return len(records)
-
-
-def test_a_large_part_is_split_and_only_changed_chunks_are_written():
-    topic, part, store = {}, np.arange(3.5 * CHUNK_BYTES // 8), Store()
-    assert apply(topic, store.write({("big",): part})) == 4
-    assert max(map(len, topic.values())) == CHUNK_BYTES
-    store, part[-1] = Store(), -1
-    store.read(topic)
-    assert apply(topic, store.write({("big",): part})) == 1
-    for smaller in (part, part[: CHUNK_BYTES // 8 + 1], part[:3]):
-        apply(topic, store.write({("big",): smaller}))
-        assert np.array_equal(Store().read(topic)["big",], smaller)
-    assert len(topic) == 1
-    apply(topic, store.write({("big",): part}))
-    apply(topic, store.write({("big",): None}))
-    assert topic == {}
-
-
-@pytest.mark.parametrize(("value", "cause"), [(b"", "damaged"), (b"\x01\x93", "damaged"), (b"\x02\x00", "format 2")])
-def test_a_record_that_cannot_be_read_is_named(value, cause):
-    with pytest.raises(InputError, match=cause):
-        Store().read({b'["pipeline"]': value})
 
 
 def test_a_partition_is_idle_only_when_silent_and_known_to_have_no_lag():
@@ -49,16 +15,36 @@ def test_a_partition_is_idle_only_when_silent_and_known_to_have_no_lag():
         return dict(ends)
 
     idleness = Idleness([0, 1], after=30, now=0, ends=ask)
-    assert idleness.active({0}, offsets, 29) == [True, True]
-    assert idleness.active({0}, offsets, 31) == [True, False]
+
+    def active(heard, now, junk=()):
+        return list(idleness.active(set(heard), {*heard, *junk}, offsets, now).values())
+
+    assert active([0], 29) == [True, True]
+    assert active([0], 30, junk=[1]) == [True, True], "its messages are yet to be read"
+    assert active([0], 31) == [True, False], "none of them was usable"
     ends[1] = 6
-    assert idleness.active({0}, offsets, 33) == [True, True], "messages that the client has yet to hear of"
+    assert active([0], 33) == [True, True], "messages that the client has yet to hear of"
     ends.clear()
-    assert idleness.active({0}, offsets, 35) == [True, True], "its broker is out of reach"
+    assert active([0], 35) == [True, True], "its broker is out of reach"
     ends[1] = 5
-    assert idleness.active(set(), offsets, 100) == [True, False], "the one heard last keeps the watermark"
-    assert idleness.active({0}, offsets, 101) == [True, True], "the others get time to wake too"
-    assert idleness.active({0}, offsets, 107) == [True, False]
+    assert active([], 100) == [True, False], "the one heard last keeps the watermark"
+    assert active([0], 101) == [True, True], "the others get time to wake too"
+    assert active([0], 107) == [True, False]
+
+
+def test_the_allowance_follows_what_kafka_takes():
+    allowance = Allowance()
+    first = allowance.nbytes
+    allowance.note_commit(nbytes=1000, seconds=20)
+    assert allowance.nbytes == first, "a small commit that is slow says nothing about size"
+    allowance.note_commit(nbytes=first, seconds=16)
+    assert allowance.nbytes == first // 4
+    for _ in range(20):
+        allowance.note_failure()
+    assert allowance.limit(result_bytes=10**6)[:2] == (1, 2), "the least that still makes progress"
+    for _ in range(30):
+        allowance.note_commit(allowance.nbytes, seconds=0.1)
+    assert allowance.nbytes == 32 << 20
 
 
 def test_output_waits_only_for_a_backlog_and_slow_commits_are_spaced():

@@ -60,10 +60,10 @@ def test_expired_input_stops_the_service_until_the_gap_is_accepted(deploy):
 
 
 def test_input_that_expires_under_a_running_service_stops_it(deploy, monkeypatch):
-    def expire_then_fetch(*arguments):
+    def expire_then_fetch(*arguments, **keywords):
         deployment.send(map(event, POINTS[:100]))
         deployment.expire_input(before=50)
-        return Source(*arguments)
+        return Source(*arguments, **keywords)
 
     deployment = deploy(window=100)
     monkeypatch.setattr(shard, "Source", expire_then_fetch)
@@ -117,10 +117,12 @@ def test_only_what_changed_is_written(deploy):
     run_over(deployment, [])
     names = [json.loads(message.key()) for message in deployment.read(deployment.topic("state"))[len(before) :]]
     assert len(before) > 60
-    assert {tuple(name[:3]) for name in names} == {
-        *(("key", "key-7", part) for part in ("inbox", "model", "seen")),
-        ("pipeline",),
-        ("shard",),
+    assert {tuple(name[:4]) for name in names} == {
+        ("model", "key-7"),
+        *(("model", "key-7", "kmedian", part) for part in ("inbox", "head")),
+        ("stream",),
+        ("position",),
+        ("manifest",),
     }
 
 

@@ -15,10 +15,9 @@ def test_each_key_gets_the_results_it_would_get_alone():
         assert [record for record in together if record["key"] == key] == alone
 
 
-@pytest.mark.parametrize("limit", [{"max_keys": 2}, {"max_memory": 0.006}])
-def test_at_a_limit_only_new_keys_are_rejected(limit):
-    model = StreamingKMedian(1, window=2, **limit)
-    with pytest.warns(RejectedTuplesWarning, match=next(iter(limit))):
+def test_at_the_key_limit_only_new_keys_are_rejected():
+    model = StreamingKMedian(1, window=2, max_keys=2)
+    with pytest.warns(RejectedTuplesWarning, match="max_keys"):
         results = model.update(np.ones((6, 1)), key=list("abcabc"))
     assert [result.key for result in results] == ["a", "b"]
     assert [(reject.origin, reject.reason) for reject in model.rejects] == [(2, "key_limit"), (5, "key_limit")]
@@ -43,7 +42,7 @@ def test_a_retired_key_publishes_what_it_had_and_reuses_no_id():
     assert idle == [(4, True, [0], []), (1, False, [0], []), (0, True, [], [0]), (4, True, [1], [])]
 
 
-def test_a_held_tuple_with_no_room_is_reported_one_tuple_at_a_time():
+def test_a_key_with_no_room_is_reported_one_tuple_at_a_time():
     model, rejects = StreamingKMedian(1, window="1h", grace="1s", max_keys=1), []
     with pytest.warns(RejectedTuplesWarning):
         for time, key in zip([*range(6), *range(60_000, 60_005)], "aaaaaabaaaa", strict=True):

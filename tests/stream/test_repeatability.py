@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from gridmedian import GridmedianError, StreamingKMedian, SubspaceMonitor
-from gridmedian.stream import state
+from gridmedian.stream import ledger
+from gridmedian.stream.parts import encode_part
 from tests.streams import T0, blobs, in_pieces, records
 
 N = 6000
@@ -75,8 +76,8 @@ def test_changes_alone_rebuild_the_whole_state():
     for start in range(0, N, 250):
         model.update(points[start : start + 250], **{name: c[start : start + 250] for name, c in columns.items()})
         changes = model._pipeline.changes()
-        stored |= {name: part is not None and state.encode_part(part) for name, part in changes.items()}
-        whole = {name: state.encode_part(part) for name, part in model._pipeline.parts().items()}
+        stored |= {name: part is not None and encode_part(part) for name, part in changes.items()}
+        whole = {name: encode_part(part) for name, part in model._pipeline.parts().items()}
         assert {name: part for name, part in stored.items() if part} == whole
         if 3000 <= start < 3750:
             assert len(changes) < len(whole) / 2
@@ -109,6 +110,6 @@ def test_a_damaged_file_is_refused(saved):
 
 
 def test_a_later_format_is_refused(saved, monkeypatch):
-    monkeypatch.setattr(state, "VERSION", state.VERSION - 1)
+    monkeypatch.setattr(ledger, "VERSION", ledger.VERSION - 1)
     with pytest.raises(GridmedianError, match="upgrade"):
         StreamingKMedian.load(saved)

@@ -3,9 +3,9 @@ import pytest
 
 from gridmedian import StreamingKMedian
 from gridmedian.batch import Batch
+from gridmedian.job import Job
 from gridmedian.kmedian.settings import KMedianParameters
-from gridmedian.stream.clock import Patience
-from gridmedian.stream.job import Job
+from gridmedian.stream.clock_rules import Silence
 from gridmedian.stream.pipeline import Pipeline
 from gridmedian.stream.settings import StreamParameters
 from tests.streams import T0, in_pieces, window_counts
@@ -48,13 +48,13 @@ def test_time_windows_equal_a_group_by(window, step, seed):
     times = T0 + np.cumsum(random.choice([0, 300, 2000, 400_000], 400, p=[0.2, 0.6, 0.19, 0.01]))
     times = times[np.argsort(times + random.integers(30_000, size=400))]
     keys = random.integers(3, size=400)
-    model = StreamingKMedian(1, window=f"{window}s", step=f"{step}s")
+    model = StreamingKMedian(1, window=f"{window}s", step=f"{step}s", grace="30s")
     results = in_pieces(model, np.ones((400, 1)), [37], time=times, key=keys)
     expected = window_counts(times, 1000 * window, 1000 * step, keys)
     found = {(result.key, result.window_start): result.count for result in results if result.count}
     assert len(found) == sum(result.count > 0 for result in results)
     assert found == {place: expected[place] for place in found}
-    closed = {place for place in expected if place[1] + 1000 * window + 30_000 <= np.sort(times)[-2]}
+    closed = {place for place in expected if place[1] + 1000 * window + 30_000 <= times[-2:].min()}
     assert closed <= {(result.key, result.window_start) for result in results if result.final}
 
 
@@ -89,8 +89,8 @@ def test_a_tuple_a_little_ahead_counts_in_its_own_window_and_closes_none():
 def test_a_burst_from_one_wrong_clock_closes_no_window():
     seconds = np.insert(np.arange(6000) // 100, 4000, np.full(100, 86_400))
     windows, rejects = run(seconds, window="10s", grace="1s")
-    assert [count for _, count, _ in windows] == [1000] * 6
-    assert sorted(rejects) == [(origin, "far_ahead") for origin in range(4000, 4100)]
+    assert [(count, final) for _, count, final in windows] == [(1000, True)] * 5 + [(1000, False), (100, False)]
+    assert rejects == []
 
 
 def test_a_clock_stuck_in_the_past_is_late_and_holds_nothing_back():
@@ -102,9 +102,9 @@ def test_a_clock_stuck_in_the_past_is_late_and_holds_nothing_back():
 
 class Partitions:
     def __init__(self, count):
-        job = Job(StreamParameters(), KMedianParameters(k=1, window="10s", grace="0s"))
+        job = Job(StreamParameters(grace="0s"), KMedianParameters(k=1, window="10s"))
         self.pipeline = Pipeline(job, ("x",))
-        self.pipeline.clock.set_active(np.ones(count, bool))
+        self.pipeline.set_partitions(dict.fromkeys(range(count), True))
 
     def send(self, partition, seconds):
         n, times = len(seconds), 1000 * np.array(seconds)
@@ -115,12 +115,12 @@ class Partitions:
         )
 
     def set_active(self, *active):
-        self.pipeline.clock.set_active(np.array(active))
-        return self.closed(self.pipeline.settle(Patience.FULL))
+        self.pipeline.set_partitions(dict(enumerate(active)))
+        return self.closed(next(self.pipeline.settle(Silence.NONE)))
 
     def closed(self, out):
         assert out.rejects == []
-        return [(result.window_start // 1000, result.count) for result in out.results]
+        return [(result.window_start // 1000, result.count) for result in out.results["kmedian"]]
 
 
 def test_the_slowest_partition_sets_the_watermark():
@@ -140,16 +140,15 @@ def test_one_key_alone_cannot_make_a_far_jump():
     keys = np.insert(np.arange(3000) % 5, 100, np.full(1000, 4))
     model = StreamingKMedian(1, window="100s", grace="0s")
     results = model.update(np.ones((4000, 1)), time=T0 - 40_000 + 1000 * seconds, key=keys)
-    assert [reject.reason for reject in model.rejects] == ["far_ahead"] * 1000
+    assert model.rejects == []
     assert [result.count for result in results] == [20] * 5 * 29
 
 
-@pytest.mark.parametrize(("window", "rejected"), [("1m", 8000), ("1d", 0)])
-def test_a_wrong_clock_with_most_of_the_traffic_makes_no_other_key_late(window, rejected):
+@pytest.mark.parametrize("window", ["1m", "1d"])
+def test_a_wrong_clock_with_most_of_the_traffic_makes_no_other_key_late(window):
     keys, model = np.minimum(np.arange(12_000) % 3, 1), StreamingKMedian(1, window=window)
     results = model.update(np.ones((12_000, 1)), time=T0 + 100 * np.arange(12_000) + 7_200_000 * keys, key=keys)
-    assert {reject.reason for reject in model.rejects} <= {"far_ahead"}
-    assert len(model.rejects) == pytest.approx(rejected, abs=10)
+    assert model.rejects == []
     assert sum(result.count for result in results + model.flush() if result.key == "0") == 4000
 
 

@@ -94,7 +94,7 @@ def test_support_decays_as_if_row_by_row(half_life):
     model = model_for(3, half_life=half_life)
     model.update(points)
     weights = 0.5 ** (np.arange(len(points))[::-1] / half_life)
-    (cluster,) = model.preview().clusters
+    (cluster,) = model.so_far().clusters
     assert cluster.support == pytest.approx(np.average(box.holds(points), weights=weights), rel=0.01)
 
 

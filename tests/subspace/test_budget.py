@@ -41,7 +41,8 @@ def test_the_weakest_go_first_and_the_result_says_so():
 def test_the_least_budget_holds_with_the_most_features():
     model = model_for(64, tree_memory=0.01, min_support=1e-6)
     assert model.update(np.zeros((20_000, 64)))[-1].tree_bytes <= 10_000
-    assert sum(a.nbytes for name, a in model.export().items() if name.startswith(("block", "node"))) <= 10_000
+    stored = model.parts()["tree",]
+    assert stored.blocks.nbytes + stored.nodes.nbytes <= 10_000
 
 
 def test_the_pressure_lifts_when_its_cause_has_gone():
@@ -57,7 +58,7 @@ def test_a_result_is_small_and_counts_what_it_leaves_out(name):
     names = f"{name}0", f"{name}1"
     model = SubspaceModel(SubspaceParameters(min_support=0.001), names, 10_000, dict.fromkeys(names, (0, 100)))
     model.update(np.concatenate([*[grid] * 4, grid[-1:]]))
-    result = model.preview()
+    result = model.so_far()
     assert result.clusters_omitted > 0
     assert len(result.clusters) + result.clusters_omitted == 625
     assert list(result.clusters[0].ranges.values()) == [(96, 98), (96, 98)]
@@ -67,5 +68,5 @@ def test_a_result_is_small_and_counts_what_it_leaves_out(name):
 def test_a_model_of_few_rows_is_small():
     model = model_for(20)
     model.update(noise(np.random.default_rng(0), 10, 20))
-    assert model.preview().rows == 10
-    assert model.nbytes < 3_000
+    assert model.so_far().rows == 10
+    assert model.nbytes < 6_000

@@ -12,6 +12,7 @@ from gridmedian.errors import InputError, SettingsError
 from gridmedian.subspace.identity import Identities
 from gridmedian.subspace.model import SubspaceModel
 from gridmedian.subspace.settings import SubspaceParameters
+from tests.streams import encoded
 
 STEADY, RISING = unit_box([0, 1], [4, 4]), unit_box([1, 2, 3], [20, 30, 40])
 
@@ -31,7 +32,7 @@ def unbounded(features=4, step=3_300, bounds=None, **parameters):
 def answer(points, **options):
     model = unbounded(points.shape[1], 10**9, **options)
     model.update(points)
-    return model.preview()
+    return model.so_far()
 
 
 @pytest.mark.parametrize("parameters", [{}, {"half_life": 7_000}, {"tree_memory": 0.02}])
@@ -45,12 +46,10 @@ def test_batching_previews_and_restarts_change_nothing(parameters):
     for batch in np.split(points, cuts):
         results += model.update(batch)
         batch[:] = -1
-        model.preview()
-        stored = io.BytesIO()
-        np.savez(stored, allow_pickle=False, **model.export())
-        stored.seek(0)
+        model.so_far()
+        stored = encoded(model.parts())
         model = unbounded(**parameters)
-        model.load(dict(np.load(stored)))
+        model.load(stored)
     assert results == expected
 
 
@@ -71,11 +70,11 @@ def test_steps_inside_the_warm_up_are_answered_and_marked():
 
 def test_a_preview_needs_rows_since_the_last_result():
     model = unbounded(step=2)
-    assert model.preview() is None
+    assert model.so_far() is None
     assert model.update(np.ones((1, 4))) == []
-    assert (model.preview().rows, model.preview().final, model.preview().clusters) == (1, False, ())
+    assert (model.so_far().rows, model.so_far().final, model.so_far().clusters) == (1, False, ())
     assert model.update(np.ones((1, 4)))[0].clusters[0].support == 1
-    assert model.preview() is None
+    assert model.so_far() is None
 
 
 def test_records_survive_avro_and_strict_json():
@@ -83,9 +82,9 @@ def test_records_survive_avro_and_strict_json():
     results = model_for(4, 2_500).update(stream())
     assert any(result.emerging for result in results)
     for record in (result.to_record() for result in results):
-        encoded = io.BytesIO()
-        fastavro.schemaless_writer(encoded, schema, record, strict=True)
-        assert fastavro.schemaless_reader(io.BytesIO(encoded.getvalue()), schema) == record
+        body = io.BytesIO()
+        fastavro.schemaless_writer(body, schema, record, strict=True)
+        assert fastavro.schemaless_reader(io.BytesIO(body.getvalue()), schema) == record
         assert json.loads(json.dumps(record, allow_nan=False)) == record
 
 
@@ -162,8 +161,6 @@ def test_the_wrong_number_of_features_is_refused():
         model_for(65)
     with pytest.raises(InputError, match="rows of 4 features"):
         unbounded().update(np.zeros((5, 1)))
-    with pytest.raises(SettingsError, match="stored state has 4 features"):
-        unbounded(3).load(unbounded().export())
 
 
 @pytest.mark.parametrize("bad", [{"units": 1}, {"min_support": 0}, {"min_support": np.nan}, {"unit": 5}])

@@ -5,6 +5,7 @@ import json
 import socket
 import ssl
 import traceback
+from types import SimpleNamespace
 
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient, header_schema_id_serializer
@@ -77,7 +78,8 @@ def test_header_framing_is_read_even_where_the_body_looks_like_a_prefix(double, 
         assert reasons(decoded) == [(3, Reason.UNDECODABLE)]
 
 
-def test_a_faulty_header_is_a_reject(double, registry):
+def test_a_faulty_header_is_a_reject(double, registry, monkeypatch):
+    monkeypatch.setattr(registry_module, "NEW_ID_SECONDS", 0)
     body = bare(POINT, {"x": 1, "y": 2})
     headers = [b"\x01" + double.guid(9).bytes, b"junk", b"\0" + double.add("in-value", POINT).to_bytes(4)]
     decoded = decode(Decoder(XY, "avro", registry=registry), [(body, [("__value_schema_id", h)]) for h in headers])
@@ -100,16 +102,63 @@ def test_references_are_followed(double, registry):
     assert "shared/Lost" in decoded.rejects[0].detail
 
 
-def test_an_unknown_id_is_asked_for_once_and_again_later(double, registry, monkeypatch):
-    messages = [confluent(1, POINT, {"x": 1, "y": 2})] * 50
-    decoder = Decoder(XY, "avro", registry=registry)
+@pytest.fixture
+def pass_time(monkeypatch):
+    """`pass_time(seconds)`, for the registry client."""
+    now = [1000.0]
+    monkeypatch.setattr(registry_module, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    return lambda seconds: now.__setitem__(0, now[0] + seconds)
+
+
+def test_messages_wait_for_an_id_that_is_registered_just_after_its_first_use(double, registry, pass_time):
+    messages, decoder = [confluent(1, POINT, {"x": 1, "y": 2})] * 50, Decoder(XY, "avro", registry=registry)
+    with pytest.raises(UnavailableError, match="does not know schema id 1 yet"):
+        decoder.decode(messages)
+    pass_time(0.3)
+    double.add("in-value", POINT)
+    assert len(decoder.decode(messages).batch) == 50
+
+
+def test_an_id_that_stays_unknown_is_rejected_and_asked_for_again_later(double, registry, pass_time):
+    messages, decoder = [confluent(1, POINT, {"x": 1, "y": 2})] * 50, Decoder(XY, "avro", registry=registry)
+    with pytest.raises(UnavailableError):
+        decoder.decode(messages)
+    pass_time(registry_module.NEW_ID_SECONDS)
     for _ in range(3):
         assert ["schema id 1" in reject.detail for reject in decoder.decode(messages).rejects] == [True] * 50
-    assert len(double.requests) == 1
+    assert len(double.requests) == 2
     double.add("in-value", POINT)
-    later = registry_module.time.monotonic() + registry_module.RECHECK_SECONDS
-    monkeypatch.setattr(registry_module.time, "monotonic", lambda: later)
+    pass_time(registry_module.RECHECK_SECONDS)
     assert len(decoder.decode(messages).batch) == 50
+
+
+def test_junk_with_ever_new_ids_is_waited_for_only_a_few_times(double, registry, pass_time):
+    messages = [confluent(schema_id, POINT, {"x": 1, "y": 2}) for schema_id in range(1, 30)]
+    decoder, waited = Decoder(XY, "avro", registry=registry), 0
+    while True:
+        try:
+            decoded = decoder.decode(messages)
+            break
+        except UnavailableError:
+            pass_time(1)
+            waited += 1
+    assert len(decoded.rejects) == 29 and waited <= 15
+
+
+@pytest.mark.parametrize("answer", [(404, "Not Found"), (403, {"error_code": 403, "message": "Forbidden"})])
+@pytest.mark.parametrize("in_header", [False, True])
+def test_a_bare_refusal_of_one_id_costs_only_its_message(double, registry, monkeypatch, answer, in_header):
+    monkeypatch.setattr(registry_module, "NEW_ID_SECONDS", 0)
+    usual, known, body = double.answer, double.add("in-value", POINT), bare(POINT, {"x": 1, "y": 2})
+    refused = "/77", str(double.guid(77))
+    double.answer = lambda method, path, *rest: answer if path.endswith(refused) else usual(method, path, *rest)
+    odd = (
+        (body, [("__value_schema_id", b"\x01" + double.guid(77).bytes)])
+        if in_header
+        else (b"\0\0\0\0\x4d" + body, None)
+    )
+    decoded = decode(Decoder(XY, "avro", registry=registry), [odd, (b"\0" + known.to_bytes(4) + body, None)])
+    assert (tuples(decoded), [reject.origin for reject in decoded.rejects]) == ([(1, 2)], [0])
 
 
 def test_other_encodings_are_rejected_with_their_cause(double, registry):

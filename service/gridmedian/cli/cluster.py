@@ -12,14 +12,15 @@ from gridmedian.cli.console import remark, show
 from gridmedian.cli.rows import Rows
 from gridmedian.errors import InputError, SettingsError
 from gridmedian.files.scores import ScoreFile
+from gridmedian.job import Job
 from gridmedian.settings import Settings
-from gridmedian.stream.clock import Patience
-from gridmedian.stream.job import Job
-from gridmedian.stream.output import Output
+from gridmedian.stream.clock_rules import Silence, Verdict
+from gridmedian.stream.doubts import Doubt
+from gridmedian.stream.output import Limit, Output
 from gridmedian.stream.pipeline import Pipeline
 
 _TOLERATED_DISORDER = 0.01
-_SLICE_ROWS = 65_536
+_AT_A_TIME = Limit(results=2000, tuples=65_536)
 
 
 def run(settings: Settings, arguments: Namespace) -> None:
@@ -39,7 +40,7 @@ def run(settings: Settings, arguments: Namespace) -> None:
     with ExitStack() as stack:
         scores = arguments.scores and stack.enter_context(ScoreFile(arguments.scores))
         for out in outputs(job, batches):
-            records = [result.to_record() for result in out.results]
+            records = [result.to_record() for result in out.results["kmedian"]]
             show(records, arguments.json)
             rows.reject(out.rejects)
             stragglers += out.stragglers
@@ -55,14 +56,25 @@ def run(settings: Settings, arguments: Namespace) -> None:
 
 def outputs(job: Job, batches: Iterable[Batch]) -> Iterator[Output]:
     """All that a finite stream yields, ending with its open windows."""
-    pipeline = None
+    pipeline = furthest = None
     for batch in batches:
         pipeline = pipeline or Pipeline(job, batch.names)
-        for start in range(0, len(batch), _SLICE_ROWS):
-            yield pipeline.update(batch.take(slice(start, start + _SLICE_ROWS)))
+        for out in pipeline.process(batch, _AT_A_TIME):
+            furthest = _furthest_jump(out.doubts, furthest)
+            yield out
     if pipeline:
-        yield pipeline.settle(Patience.END)
-        yield pipeline.preview()
+        yield from pipeline.settle(Silence.END, _AT_A_TIME)
+        yield from pipeline.preview(_AT_A_TIME)
+        if furthest and furthest.time > (pipeline.status().event_time or 0):
+            remark(f"Line {furthest.origin} is in a window of its own at the end: {furthest.detail}")
+
+
+def _furthest_jump(doubts: list[Doubt], furthest: Doubt | None) -> Doubt | None:
+    """Returns the doubted jump that leads furthest. Most are real gaps, which the clock follows later."""
+    for doubt in doubts:
+        if doubt.verdict == Verdict.DOUBTED and (furthest is None or doubt.time > furthest.time):
+            furthest = doubt
+    return furthest
 
 
 def _sorted(rows: Rows) -> Iterator[Batch]:
@@ -73,12 +85,18 @@ def _sorted(rows: Rows) -> Iterator[Batch]:
 
 
 def _check_order(rows: Rows, stragglers: int, settings: Settings) -> None:
-    if disordered := stragglers + rows.rejected[Reason.LATE] + rows.rejected[Reason.FAR_AHEAD]:
+    # A few stragglers or wrong clocks are a stream's ordinary life; more mean that the results are wrong.
+    tolerated = max(_TOLERATED_DISORDER * rows.total, 10)
+    if (ahead := rows.rejected[Reason.FAR_AHEAD]) > tolerated:
+        raise InputError(
+            f"{ahead:,} of {rows.total:,} rows of {rows.name} are dated in the future. If their times are right, "
+            "pass --max-ahead none"
+        )
+    if disordered := stragglers + rows.rejected[Reason.LATE]:
         message = (
             f"{rows.name} is not in time order: {disordered:,} of {rows.total:,} rows are out of place by more than "
             f"the grace ({settings.grace}), and missed windows. If their times are right, pass --sort"
         )
-        # A few stragglers or wrong clocks are a stream's ordinary life; more mean that the results are wrong.
-        if disordered > max(_TOLERATED_DISORDER * rows.total, 10):
+        if disordered > tolerated:
             raise InputError(message)
         remark(message)

@@ -49,6 +49,9 @@ class EmbeddedCluster(Cluster):
         consumer.close()
         return found
 
+    def group_offsets(self, group: str) -> list[TopicPartition]:
+        return []
+
     def read_compacted(self, topic: str, partition: int, keep_going: Callable[[], bool]) -> dict[bytes, bytes]:
         return {}
 

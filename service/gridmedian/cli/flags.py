@@ -28,7 +28,8 @@ _SETTINGS = {
     | {"input_topic", "partitions", "partitioner", "format", "engines"},
     "watch": _CONNECTION | _REGISTRY | {"output_topic", "subspace_topic", "start"},
     "cluster": _section("Fields and keys", "k-median", "Files"),
-    "subspace": _section("Fields and keys", "Subspace", "Files") - {"geo", "time", "time_unit", "weight"},
+    "subspace": _section("Fields and keys", "Subspace", "Files")
+    - {"geo", "time", "time_unit", "weight", "grace", "max_ahead"},
     "tune": {"features", "geo", "weight", "k", "scale", "bounds"} | _section("Files"),
     "reset": _CONNECTION | {"input_topic", "scale_out"},
     "demo": set(),

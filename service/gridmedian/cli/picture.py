@@ -17,7 +17,8 @@ from gridmedian.errors import SettingsError
 from gridmedian.kmedian.cells import MAX_HALVINGS, NO_FINER, pack, pool
 from gridmedian.kmedian.samples import usual_range
 from gridmedian.stream.checks import check, value_limits
-from gridmedian.stream.keys import Key, group_by_key
+from gridmedian.stream.engine import Key
+from gridmedian.stream.grouping import group_by_key
 
 MAX_PANELS = 6
 _CELLS = 8000

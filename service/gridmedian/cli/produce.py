@@ -7,11 +7,11 @@ from itertools import count
 from gridmedian.cli.console import remark
 from gridmedian.cli.rows import Rows
 from gridmedian.errors import SettingsError
+from gridmedian.job import Job
 from gridmedian.kafka.clients import Clients
 from gridmedian.kafka.cluster import Cluster
 from gridmedian.kafka.feed import Feed
 from gridmedian.settings import Settings
-from gridmedian.stream.job import Job
 
 
 def run(settings: Settings, arguments: Namespace) -> None:

@@ -7,14 +7,20 @@ from gridmedian.cli.console import remark
 from gridmedian.errors import GridmedianError, SettingsError
 from gridmedian.kafka.clients import Clients
 from gridmedian.kafka.cluster import Cluster
+from gridmedian.kafka.lease import commits_shown
+from gridmedian.service.allowance import Allowance
+from gridmedian.service.context import STATE_TOPIC_CONFIG
 from gridmedian.service.outbox import Outbox
+from gridmedian.service.position import POSITION, Position
 from gridmedian.settings import Settings
+from gridmedian.stream.ledger import Ledger
 
 
 def run(settings: Settings, arguments: Namespace) -> None:
     cluster = Cluster(Clients(settings))
     cluster.connect()
-    if not (shards := cluster.partition_count(settings.state)):
+    shards, offsets = cluster.partition_count(settings.state), cluster.group_offsets(settings.name)
+    if not (shards or offsets):
         raise SettingsError(f"there is no state to erase: topic {settings.state} does not exist. Check --name")
     if members := cluster.member_count(settings.name):
         raise GridmedianError(f"{members} replica(s) of {settings.name} are running: stop them first")
@@ -24,10 +30,16 @@ def run(settings: Settings, arguments: Namespace) -> None:
             raise SettingsError(f"{warning}. Pass --yes to go on")
         if input(f"{warning}. Go on? [y/N] ").strip().lower() not in ("y", "yes"):
             raise GridmedianError("nothing was erased")
+    wanted = (cluster.partition_count(settings.events) or shards or 1) if settings.scale_out else 1
     # Tombstones keep a topic that someone else made. Only a topic of the wrong size has to go.
-    for shard in range(shards):
-        outbox = Outbox(cluster.clients, settings, shard)
-        outbox.commit([(key, None) for key in cluster.read_compacted(settings.state, shard, lambda: True)])
-    if shards != (cluster.partition_count(settings.events) if settings.scale_out else 1):
+    if shards and shards != wanted:
         cluster.delete(settings.state)
+    cluster.ensure(settings.state, wanted, STATE_TOPIC_CONFIG, like=settings.events)
+    for shard in range(wanted):
+        outbox, ledger = Outbox(cluster.clients, settings, shard, Allowance()), Ledger()
+        stored = cluster.read_compacted(settings.state, shard, lambda: True)
+        outbox.commit_in_pieces(((key, None) for key in stored), lambda: True)
+        # An empty topic beside the group's offsets would look like a loss.
+        blank = Position(settings={}, has_models=False, topic_id="", places={}, commits=commits_shown(offsets))
+        outbox.commit([*ledger.write({POSITION: blank}), ledger.manifest()])
     remark(f"Erased the state of {settings.name}. Published results stay; the next run reads from --from.")

@@ -5,14 +5,14 @@ from argparse import Namespace
 from gridmedian.cli.cluster import outputs
 from gridmedian.cli.console import show
 from gridmedian.cli.rows import Rows
+from gridmedian.job import Job
 from gridmedian.settings import Settings
-from gridmedian.stream.job import Job
 
 
 def run(settings: Settings, arguments: Namespace) -> None:
     job = Job(settings, subspace=settings, subspace_step=settings.subspace_step)
     rows = Rows(arguments.file, job.fields, settings)
     for out in outputs(job, rows):
-        show((result.to_record() for result in out.subspace_results), arguments.json)
+        show((result.to_record() for result in out.results["subspace"]), arguments.json)
         rows.reject(out.rejects)
     rows.conclude()

@@ -10,9 +10,9 @@ from gridmedian.batch import Batch, Reject, concatenate
 from gridmedian.cli.console import progress, to_json
 from gridmedian.cli.rows import Rows
 from gridmedian.cli.text import number, plain, table
+from gridmedian.job import Job
 from gridmedian.settings import Settings
 from gridmedian.stream.checks import check, value_limits
-from gridmedian.stream.job import Job
 from gridmedian.tuning import SIMILAR, Trial, Tuner
 
 MAX_ROWS = 200_000

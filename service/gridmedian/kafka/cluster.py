@@ -1,23 +1,31 @@
 """Topic administration and whole-partition reads: all that the demo's embedded broker cannot do."""
 
 import time
-from collections.abc import Callable, Iterable
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
 from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
+    Message,
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import ConfigResource, NewTopic, OffsetSpec
+from confluent_kafka.admin import ConfigResource, NewTopic, OffsetSpec, PartitionMetadata
 
 from gridmedian.errors import SettingsError, UnavailableError
 from gridmedian.kafka.clients import Clients, translate, translated
 
 CONNECT_SECONDS = 10
 REQUEST_SECONDS = 5
+_BROKERS_DEFAULT = -1
+# A state record can be 128 KiB, and these are in memory beside those already read.
+_RECORDS_AT_A_TIME = 200
+# Enough to hold a record, where transaction markers lie between them.
+_PROBED_OFFSETS = 8
 _NOT_THE_CAUSE = (KafkaError._ALL_BROKERS_DOWN, KafkaError._TIMED_OUT)
 
 
@@ -49,12 +57,15 @@ class Cluster:
 
     def partition_count(self, topic: str) -> int:
         """0 if there is no such topic."""
+        return len(self._partitions(topic))
+
+    def _partitions(self, topic: str) -> dict[int, PartitionMetadata]:
         self._admin.poll(0)
         with translated(f"look up topic {topic}"):
             metadata = self._admin.list_topics(topic, timeout=REQUEST_SECONDS).topics[topic]
             if metadata.error and metadata.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                 raise KafkaException(metadata.error)
-        return len(metadata.partitions)
+        return metadata.partitions
 
     def topic_id(self, topic: str) -> str:
         """Tells a topic from an earlier one of the same name."""
@@ -62,12 +73,13 @@ class Cluster:
             futures = self._admin.describe_topics(TopicCollection([topic]), request_timeout=REQUEST_SECONDS)
             return str(futures[topic].result().topic_id)
 
-    def ensure(self, topic: str, partitions: int, config: dict[str, str] | None = None) -> int:
-        """Create the topic unless it exists. Returns how many partitions it has."""
+    def ensure(self, topic: str, partitions: int, config: dict[str, str] | None = None, like: str = "") -> int:
+        """Create the topic unless it exists, as well replicated as topic `like`. Returns its number of partitions."""
         if count := self.partition_count(topic):
             return count
+        replicas = max((len(own.replicas) for own in self._partitions(like).values()), default=1) if like else 1
         try:
-            new = NewTopic(topic, partitions, config=config or {})
+            new = NewTopic(topic, partitions, replicas if replicas > 1 else _BROKERS_DEFAULT, config=config or {})
             self._admin.create_topics([new], request_timeout=2 * REQUEST_SECONDS)[topic].result()
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
@@ -97,10 +109,18 @@ class Cluster:
         """First or end offsets. An end is past open transactions, unless `committed`."""
         spec = OffsetSpec.latest() if latest else OffsetSpec.earliest()
         level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
+        # The request carries the leader epoch that the client last heard of, and its failure refreshes nothing.
+        self.partition_count(topic)
         with translated(f"read the offsets of topic {topic}"):
             request = {TopicPartition(topic, partition): spec for partition in partitions}
             futures = self._admin.list_offsets(request, isolation_level=level, request_timeout=REQUEST_SECONDS)
             return {place.partition: future.result().offset for place, future in futures.items()}
+
+    def group_offsets(self, group: str) -> list[TopicPartition]:
+        with translated(f"read the offsets of group {group}"):
+            request = [ConsumerGroupTopicPartitions(group)]
+            futures = self._admin.list_consumer_group_offsets(request, request_timeout=REQUEST_SECONDS)
+            return list(futures[group].result().topic_partitions)
 
     def member_count(self, group: str) -> int:
         try:
@@ -115,34 +135,56 @@ class Cluster:
         """The last committed value of every key."""
         # Under read_committed an open transaction looks like the end, and could hide committed records.
         first, end = (self.offsets(topic, [partition], latest)[partition] for latest in (False, True))
-        return self._read(topic, partition, first, end, keep_going)
+        return _latest(self._read(topic, partition, range(first, end), keep_going))
 
     def read_tail(self, topic: str, partition: int, count: int) -> dict[bytes, bytes]:
         """The same, of the last few offsets that are settled."""
         first, end = (self.offsets(topic, [partition], latest, committed=True)[partition] for latest in (False, True))
-        return self._read(topic, partition, max(first, end - count), end, lambda: True)
+        return _latest(self._read(topic, partition, range(max(first, end - count), end)))
+
+    def first_rewritten(self, topic: str, partition: int, offsets: range, epoch: int) -> int | None:
+        """Where, among offsets that were read up to this leader epoch, the records of a later one begin.
+
+        That happens when an unclean election cuts a log back, and it then grows again.
+        """
+
+        def is_rewritten(offset: int) -> bool:
+            probed = range(max(offset + 1 - _PROBED_OFFSETS, offsets.start), offset + 1)
+            return any((message.leader_epoch() or 0) > epoch for message in self._read(topic, partition, probed))
+
+        if epoch < 0 or not offsets or not is_rewritten(offsets[-1]):
+            return None
+        return offsets[bisect_left(offsets, True, key=is_rewritten)]
 
     def _read(
-        self, topic: str, partition: int, position: int, target: int, keep_going: Callable[[], bool]
-    ) -> dict[bytes, bytes]:
-        records: dict[bytes, bytes] = {}
-        if position >= target:
-            return records
+        self, topic: str, partition: int, offsets: range, keep_going: Callable[[], bool] = lambda: True
+    ) -> Iterator[Message]:
+        if not offsets:
+            return
         # A short wait at the end of the partition, so that closing is quick.
-        consumer = self.clients.consumer({"fetch.wait.max.ms": 10}, report_ends=True)
+        consumer, position = self.clients.consumer({"fetch.wait.max.ms": 10}, report_ends=True), offsets.start
         with closing(consumer), translated(f"read topic {topic}"):
             consumer.assign([TopicPartition(topic, partition, position)])
-            deadline = time.monotonic() + 6 * REQUEST_SECONDS
-            while position < target:
+            deadline = time.monotonic() + 3 * REQUEST_SECONDS
+            while position < offsets.stop:
                 if not keep_going() or time.monotonic() > deadline:
-                    raise UnavailableError(f"reading topic {topic} stopped at offset {position} of {target}")
-                for message in consumer.consume(2000, 0.02):
-                    deadline, offset = time.monotonic() + 6 * REQUEST_SECONDS, message.offset() or 0
+                    raise UnavailableError(f"reading topic {topic} stopped at offset {position} of {offsets.stop}")
+                for message in consumer.consume(min(_RECORDS_AT_A_TIME, offsets.stop - position), 0.02):
+                    deadline, offset = time.monotonic() + 3 * REQUEST_SECONDS, message.offset() or 0
                     if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
                         raise KafkaException(error)
-                    position, key = offset if error else offset + 1, message.key()
-                    if key is not None and (value := message.value()) is not None:
-                        records[key] = value
-                    elif key is not None:
-                        records.pop(key, None)
-        return records
+                    position = offset if error else offset + 1
+                    if not error and offset < offsets.stop:
+                        yield message
+
+
+def _latest(messages: Iterable[Message]) -> dict[bytes, bytes]:
+    records: dict[bytes, bytes] = {}
+    for message in messages:
+        if (key := message.key()) is None:
+            continue
+        if (value := message.value()) is None:
+            records.pop(key, None)
+        else:
+            records[key] = value
+    return records

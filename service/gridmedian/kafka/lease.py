@@ -1,7 +1,8 @@
 """Who runs which shard: whoever the consumer group gives that partition of the state topic."""
 
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaException, TopicPartition
@@ -19,6 +20,15 @@ _GROUP = {
     # A broker that has yet to hear of a new state topic would otherwise be believed for five minutes.
     "topic.metadata.refresh.interval.ms": 10_000,
 }
+# A report made during a rebalance is lost.
+_REPEAT_REPORT_SECONDS = 5.0
+_COMMITS = "gridmedian commit "
+
+
+def commits_shown(offsets: Iterable[TopicPartition]) -> int:
+    """The latest commit that a group's offsets were reported after. Offsets that someone else set show none."""
+    notes = (place.metadata or "" for place in offsets)
+    return max((int(note.removeprefix(_COMMITS)) for note in notes if note.startswith(_COMMITS)), default=0)
 
 
 class Lease:
@@ -33,14 +43,20 @@ class Lease:
         self.failure: GridmedianError | None = None
         self._settings, self._is_alive = clients.settings, is_alive
         self._consumer = clients.consumer(_GROUP)
-        self._progress: dict[int, int] = {}
+        self._progress: dict[int, tuple[int, int]] = {}
+        self._reported: dict[int, tuple[int, float]] = {}
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._hold, name="lease", daemon=True)
         self._thread.start()
 
-    def report(self, offsets: dict[int, int]) -> None:
-        """Show input offsets as the group's, for lag monitors. The service never reads them back."""
-        self._progress = self._progress | offsets
+    def report(self, offsets: dict[int, int], commits: int) -> None:
+        """Show input offsets as the group's: for lag monitors, and as a witness that there is state."""
+        now = time.monotonic()
+        for partition, offset in offsets.items():
+            reported, at = self._reported.get(partition, (None, now))
+            if reported != commits or now - at >= _REPEAT_REPORT_SECONDS:
+                self._reported[partition] = commits, now
+                self._progress = self._progress | {partition: (offset, commits)}
 
     def leave(self) -> None:
         self._leaving.set()
@@ -71,7 +87,11 @@ class Lease:
 
     def _show_progress(self, wait: bool) -> None:
         offsets, self._progress = self._progress, {}
-        if places := [TopicPartition(self._settings.events, *place) for place in offsets.items()]:
+        places = [
+            TopicPartition(self._settings.events, partition, offset, f"{_COMMITS}{commits}")
+            for partition, (offset, commits) in offsets.items()
+        ]
+        if places:
             with suppress(KafkaException):
                 self._consumer.commit(offsets=places, asynchronous=not wait)  # type: ignore[call-overload]
 

@@ -22,6 +22,17 @@ _PAUSE_MESSAGES = 200_000
 _PAUSE_BYTES = 64 << 20
 
 
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where in a partition to go on from."""
+
+    offset: int
+    item: int = 0
+    """How many tuples of that message are done."""
+    epoch: int = -1
+    """The latest leader epoch among the records before it, if known."""
+
+
 @dataclass(slots=True)
 class Fetched:
     """Messages, partition by partition and in offset order."""
@@ -34,8 +45,8 @@ class Fetched:
     """Kafka timestamps, if they were read; -1 for none."""
     order: Ints | None = None
     """Sorting by this, stably, gives stream order."""
-    ends: dict[int, int] = field(default_factory=dict)
-    """Per partition, the offset to go on from."""
+    ends: dict[int, Place] = field(default_factory=dict)
+    """Per partition, the place after them."""
 
 
 @dataclass(slots=True)
@@ -53,49 +64,55 @@ class _Partition:
     fetched: int
     """The offset after the last that the client has handed over."""
     end: int
+    epoch: int
     runs: deque[_Run] = field(default_factory=deque)
     latest: int = -1
     paused: bool = False
 
 
 class Source:
-    def __init__(self, clients: Clients, offsets: dict[int, int], ends: dict[int, int], need_stamps: bool) -> None:
+    def __init__(self, clients: Clients, places: dict[int, Place], ends: dict[int, int], need_stamps: bool) -> None:
         self._topic, self._need_stamps = clients.settings.events, need_stamps
-        self._partitions = {number: _Partition(offset, ends[number]) for number, offset in offsets.items()}
+        self._partitions = {number: _Partition(at.offset, ends[number], at.epoch) for number, at in places.items()}
         self._consumer = clients.consumer()
-        self._consumer.assign([TopicPartition(self._topic, *place) for place in offsets.items()])
+        self._consumer.assign([TopicPartition(self._topic, number, at.offset) for number, at in places.items()])
         self._message_bytes = _BATCH_BYTES // 64  # until some have been seen
+        self._is_behind = False
+        """Whether the last poll left messages that it could have merged."""
         self.backlog = False
         """Whether much more is waiting than the last poll took."""
 
     def close(self) -> None:
         self._consumer.close()
 
-    def lags(self) -> dict[int, int]:
-        """Per partition, the messages that are known to exist and have not been returned."""
-        return {
-            number: max(own.end - own.fetched, 0) + sum(len(run.messages) for run in own.runs)
-            for number, own in self._partitions.items()
-        }
+    def lagging(self) -> set[int]:
+        """The partitions with messages that are known to exist and have not been returned."""
+        return {number for number, own in self._partitions.items() if own.runs or own.fetched < own.end}
 
-    def poll(self, timeout: float, keys: int = 1) -> Fetched:
+    def ends(self) -> dict[int, int]:
+        self._refresh_positions()
+        return {number: own.end for number, own in self._partitions.items()}
+
+    def poll(self, timeout: float, keys: int, most_messages: int, most_bytes: int) -> Fetched:
         wanted = min(max(_BATCH_MESSAGES, _MESSAGES_PER_KEY * keys), _MOST_MESSAGES)
-        wanted = max(min(wanted, wanted * _BATCH_BYTES // _BATCH_MESSAGES // self._message_bytes), 1)
+        most_bytes = min(most_bytes, wanted * _BATCH_BYTES // _BATCH_MESSAGES)
+        wanted = max(min(wanted, most_messages, most_bytes // self._message_bytes), 1)
         with translated(f"read topic {self._topic}"):
-            messages = self._consumer.consume(wanted, timeout)
+            messages = self._consumer.consume(wanted, 0 if self._is_behind else timeout)
             if any(map(Message.error, messages)):
                 raise self._failure(next(filter(None, map(Message.error, messages))))
-            self.refresh_positions()
+            self._refresh_positions()
             unfetched = sum(own.end - own.fetched for own in self._partitions.values())
             self.backlog = 0 < _BACKLOG_POLLS * len(messages) < unfetched
             values = list(map(Message.value, messages))
             if sample := values[:: 1 + len(values) // 16]:
                 self._message_bytes = 1 + sum(map(len, filter(None, sample))) // len(sample)
             if len(self._partitions) == 1:
-                ends = {number: own.fetched for number, own in self._partitions.items()}
+                ends = {number: Place(own.fetched, epoch=own.epoch) for number, own in self._partitions.items()}
                 return Fetched(messages, values, stamps=_stamps(messages) if self._need_stamps else None, ends=ends)
             self._enqueue(messages, values)
-            merged = self._release()
+            merged = self._release(wanted)
+            self.backlog |= self._is_behind
             self._pause_those_ahead()
             return merged
 
@@ -105,11 +122,11 @@ class Source:
             return UnavailableError(f"an offset of topic {self._topic} is out of range")
         return translate(error, f"read topic {self._topic}")
 
-    def refresh_positions(self) -> None:
+    def _refresh_positions(self) -> None:
         # The client's position, unlike the last message's offset, passes transaction markers.
         for place in self._consumer.position([TopicPartition(self._topic, number) for number in self._partitions]):
             own = self._partitions[place.partition]
-            own.fetched = max(own.fetched, place.offset)
+            own.fetched, own.epoch = max(own.fetched, place.offset), max(own.epoch, _epoch(place))
             own.end = max(own.end, self._consumer.get_watermark_offsets(place, cached=True)[1])
 
     def _enqueue(self, messages: list[Any], values: list[bytes | None]) -> None:
@@ -125,15 +142,19 @@ class Source:
             own.latest = int(order[-1])
             own.runs.append(_Run(messages[start:stop], own_values, stamps[start:stop], order, self._message_bytes))
 
-    def _release(self) -> Fetched:
-        """All that no message still to be fetched can come before."""
-        lagging = (own.latest for own in self._partitions.values() if own.fetched < own.end)
-        frontier = min(lagging, default=math.inf)
+    def _release(self, most: int) -> Fetched:
+        """What no message still to be fetched can come before, and at most `most` of each partition."""
+        frontier = min((own.latest for own in self._partitions.values() if own.fetched < own.end), default=math.inf)
+        cut = min(_order_after(own.runs, most) for own in self._partitions.values())
+        self._is_behind, frontier = cut <= frontier and cut < math.inf, min(frontier, cut)
         merged, numbers, stamps, orders = Fetched([], []), [], [], []
         for number, own in self._partitions.items():
-            while own.runs and own.runs[0].order[0] <= frontier:
+            room = most
+            while room and own.runs and own.runs[0].order[0] <= frontier:
                 run = own.runs.popleft()
                 count = len(run.order) if run.order[-1] <= frontier else int(run.order.searchsorted(frontier, "right"))
+                count = min(count, room)
+                room -= count
                 if count < len(run.order):
                     rest = run.messages[count:], run.values[count:], run.stamps[count:], run.order[count:]
                     own.runs.appendleft(_Run(*rest, run.message_bytes))
@@ -143,7 +164,7 @@ class Source:
                 numbers.append(np.full(count, number))
                 stamps.append(run.stamps[:count])
                 orders.append(run.order[:count])
-            merged.ends[number] = own.runs[0].messages[0].offset() if own.runs else own.fetched
+            merged.ends[number] = Place(own.runs[0].messages[0].offset() if own.runs else own.fetched, epoch=own.epoch)
         if numbers:
             merged.partitions, merged.stamps, merged.order = map(np.concatenate, (numbers, stamps, orders))
         return merged
@@ -157,6 +178,19 @@ class Source:
             if own.paused != (paused := load > (0.25 if own.paused else 1)):
                 (self._consumer.pause if paused else self._consumer.resume)([TopicPartition(self._topic, number)])
                 own.paused = paused
+
+
+def _order_after(runs: deque[_Run], count: int) -> float:
+    """Of the message that follows the first `count`."""
+    for run in runs:
+        if count < len(run.order):
+            return int(run.order[count])
+        count -= len(run.order)
+    return math.inf
+
+
+def _epoch(place: TopicPartition) -> int:
+    return -1 if place.leader_epoch is None else place.leader_epoch
 
 
 def _stamps(messages: list[Any]) -> Ints:

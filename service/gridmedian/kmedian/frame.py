@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from gridmedian.arrays import Flags, Floats, Ints, kernel
@@ -16,7 +17,7 @@ _NARROW, _COLLAPSED = 3, 64
 _NEW_CREDIT, _MOST_CREDIT = -1.0, 8.0
 
 
-class Frame(NamedTuple):
+class Frame(msgspec.Struct, frozen=True):
     origin: Floats
     span: Floats
     """Each feature's range as last adopted; 0 while it is flat."""

@@ -1,14 +1,14 @@
-"""One key's k-median model: rows go in, and a result comes out for each window that closes."""
+"""One key's k-median model: its panes, and what it remembers from one result to the next."""
 
 import copy
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
+import msgspec
 import numpy as np
 
 from gridmedian.arrays import Floats, Ints
-from gridmedian.batch import UNKNOWN
+from gridmedian.batch import UNKNOWN, Scores
 from gridmedian.kmedian import scoring
 from gridmedian.kmedian.fit import fit
 from gridmedian.kmedian.frame import Frame
@@ -16,27 +16,35 @@ from gridmedian.kmedian.panes import Panes
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.result import Result
 from gridmedian.kmedian.summary import Heading, Published, summarise, summarise_empty
+from gridmedian.stream.parts import Name, Part, Parts
 
-_OVERHEAD_BYTES = 3000
+# Python's objects for a model with its frame and last result.
+_OVERHEAD_BYTES = 2500
+
+
+class StoredModel(msgspec.Struct):
+    tuples: int
+    next_id: int
+    wanted_halvings: int | None
+    depths: list[int]
+    is_uneven: bool
+    coarseness: int
+
+
+class StoredDistances(msgspec.Struct):
+    threshold: float
+    bins: Ints
+    counts: Ints
 
 
 class Model:
-    __slots__ = (
-        "_history",
-        "_key",
-        "_plan",
-        "_threshold",
-        "_wanted",
-        "first_open",
-        "last",
-        "next_id",
-        "panes",
-        "tuples",
-    )
+    """What count windows and time windows have in common. engine.py says when each kind closes."""
 
-    def __init__(self, plan: Plan, key: str | None, first_open: int, next_id: int) -> None:
-        self._plan, self._key = plan, key
-        self.first_open, self.next_id = first_open, next_id
+    __slots__ = ("_history", "_key", "_plan", "_threshold", "_timer", "_wanted", "last", "next_id", "panes", "tuples")
+
+    def __init__(self, plan: Plan, key: str | None, next_id: int, timer: Callable[[], float]) -> None:
+        self._plan, self._key, self._timer = plan, key, timer
+        self.next_id = next_id
         self.tuples = 0
         self.panes = Panes(plan)
         self.last: Published | None = None
@@ -45,74 +53,63 @@ class Model:
         self._threshold = math.nan
 
     @property
-    def is_empty(self) -> bool:
-        """It has no tuples, and owes no result that says so."""
-        return not self.panes and self.last is None
+    def first_open(self) -> int:
+        raise NotImplementedError
 
     @property
     def nbytes(self) -> int:
-        return self.panes.nbytes + _OVERHEAD_BYTES + (0 if self._history is None else self._history.nbytes)
+        last = 0 if self.last is None else self.last.centers.nbytes + self.last.ids.nbytes
+        return self.panes.nbytes + _OVERHEAD_BYTES + last + (0 if self._history is None else self._history.nbytes)
 
     @property
-    def room(self) -> int:
-        """How many more tuples close a count window."""
-        return self._plan.windows.end(self.first_open) - self.tuples
+    def written_bytes(self) -> int:
+        return self.panes.written_bytes
 
-    def add(self, rows: Floats) -> None:
-        self.tuples += len(rows)
-        self.panes.add(rows, self.first_open)
+    def coarsen(self) -> bool:
+        return self.panes.coarsen(self.first_open)
 
-    def drain(self) -> None:
-        self.panes.drain(self.first_open)
+    def refine(self) -> None:
+        self.panes.coarseness = max(self.panes.coarseness - 1, 0)
 
-    def close(self, first_open: int) -> Iterator[Result]:
-        """Publish the windows before `first_open`, after a drain. Of a run of empty ones, only the first."""
-        while self.first_open < first_open:
-            if result := self._solve(self.first_open, final=True):
-                self.first_open += 1
-                yield result
-            else:
-                self.first_open = min([first_open, *self._windows_with_news()])
-            self.panes.expire(self.first_open)
-        if self._history is not None:
-            self._threshold = scoring.outlier_threshold(
-                self._history, self._plan.parameters.outlier_rate, self._threshold
-            )
-
-    def preview(self, extra_rows: Floats | None = None) -> Iterator[Result]:
+    def preview(self) -> Iterator[Result]:
         """Results that are not final, for the open windows that cover every unpublished tuple. Changes nothing."""
-        twin, windows = copy.copy(self), self._plan.windows
+        twin = copy.copy(self)
         twin.panes = self.panes.snapshot()
-        if extra_rows is not None:
-            twin.add(extra_rows)
-        twin.drain()
-        if self._plan.timed:
-            chosen = sorted(twin._windows_with_news())
+        twin.panes.drain(self.first_open)
+        yield from filter(None, (twin._solve(window, final=False) for window in twin._windows_with_news()))
+
+    def nearest_ids(self, points: Floats) -> Ints | None:
+        """Of the centers in the last final result or, before one, in the first open window."""
+        plan = self._plan
+        if self.last:
+            centers, ids, scale = self.last.centers, self.last.ids, self.last.scale
+        elif result := next((result for result in self.preview() if len(result.ids)), None):
+            centers, ids, scale = plan.embed(result.centers), result.ids, np.resize(result.scale, plan.d)
         else:
-            unpublished = self.tuples > (windows.end(self.first_open - 1) if self.first_open else 0)
-            chosen = [self.first_open] if unpublished else []
-        yield from filter(None, (twin._solve(window, final=False) for window in chosen))
+            return None
+        return ids[scoring.locate(plan.embed(points), centers, scale, bool(plan.radius))[0]]
 
-    def _windows_with_news(self) -> set[int]:
-        """For each pane that has tuples, the first open window that holds it."""
-        holding = map(self._plan.windows.first_holding, self.panes.occupied_panes())
-        return {max(window, self.first_open) for window in holding}
+    def _windows_with_news(self) -> Iterable[int]:
+        raise NotImplementedError
 
-    def retire(self) -> list[Result]:
-        """What is unpublished, then an empty result that ends the ids."""
-        results = list(self.preview())
-        self.next_id = max([self.next_id, *(center_id + 1 for result in results for center_id in result.appeared)])
-        window = results[-1].window_start // self._plan.windows.step + 1 if results else self.first_open
-        return [*results, summarise_empty(self._plan, self._heading(window, True, 0), self.last)]
+    def _publish(self, window: int) -> Result | None:
+        """The final result of the first open window. Of a run of empty ones, only the first has one."""
+        self.panes.drain(window)
+        result = self._solve(window, final=True)
+        self.panes.expire(window + 1)
+        if result and self._history is not None:
+            rate = self._plan.parameters.outlier_rate
+            self._threshold = scoring.outlier_threshold(self._history, rate, self._threshold)
+        return result
 
     def _heading(self, window: int, final: bool, tuples: int) -> Heading:
         windows, unit = self._plan.windows, "milliseconds" if self._plan.timed else "tuples"
         return Heading(self._key, windows.start(window), windows.end(window), unit, final, tuples)
 
     def _solve(self, window: int, final: bool) -> Result | None:
-        plan, last = self._plan, self.last
+        plan, last, started = self._plan, self.last, self._timer()
         contents = self.panes.contents(window)
-        if contents is None and last is None:
+        if contents is None and not self._follows_last(window):
             return None
         heading = self._heading(window, final, contents.tuples if contents else 0)
         if contents is None or not (len(contents.cells) or len(contents.rows)):
@@ -124,7 +121,12 @@ class Model:
         self.next_id += len(result.appeared)
         if last and self._history is not None and last.scale is not fitted.frame.scale:
             self._forget_distances(fitted.frame.scale / last.scale)
+        result.solve_seconds = self._timer() - started
         return result
+
+    def _follows_last(self, window: int) -> bool:
+        """Whether, if it is empty, it must say so and end the last result's ids."""
+        return self.last is not None and self._plan.windows.end(window) > self.last.window_end
 
     def _forget_distances(self, stretch: Floats) -> None:
         """Distances in another scale no longer say what is unusual."""
@@ -134,44 +136,40 @@ class Model:
         if stretch.min() < 0.5:
             self._threshold = math.nan
 
-    def score(self, points: Floats) -> tuple[Ints, Floats, Ints, Ints, int] | None:
-        """Center ids, distances, most deviant features, outlier flags and the result's window end."""
+    def _score(self, points: Floats, rows: Ints, scores: Scores) -> None:
+        """Fill these rows of `scores`, once there is a final result."""
         if (last := self.last) is None:
-            return None
-        nearest, distances, features = scoring.locate(points, last.centers, last.scale, bool(self._plan.radius))
+            return
+        own = points.take(rows, axis=0)
+        nearest, distances, features = scoring.locate(own, last.centers, last.scale, bool(self._plan.radius))
         if self._history is None:
             self._history = np.zeros(scoring.BINS, np.int64)
         scoring.remember(self._history, distances, self._threshold)
-        flags = np.where(math.isnan(self._threshold), UNKNOWN, distances > self._threshold)
-        return last.ids[nearest], distances, features, flags, last.window_end
+        scores.center[rows], scores.distance[rows], scores.feature[rows] = last.ids[nearest], distances, features
+        scores.outlier[rows] = UNKNOWN if math.isnan(self._threshold) else distances > self._threshold
+        scores.window_end[rows] = last.window_end
 
-    def parts(self) -> dict[tuple[Any, ...], Any]:
-        """The stored form, which docs/state.md describes."""
-        parts = self.panes.parts()
-        parts["model",] = [
-            self.tuples,
-            self.first_open,
-            self.next_id,
-            self._wanted,
-            self.panes.depths.copy(),
-            self.panes.is_uneven,
-        ]
-        parts["frame",], parts["last",] = self.panes.frame, self.last
+    def parts(self) -> dict[Name, Part]:
+        panes, parts = self.panes, self.panes.parts()
+        parts["head",] = StoredModel(
+            self.tuples, self.next_id, self._wanted, panes.depths.copy(), panes.is_uneven, panes.coarseness
+        )
+        if panes.frame:
+            parts["frame",] = panes.frame
+        if self.last:
+            parts["last",] = self.last
         if self._history is not None:
             bins = np.flatnonzero(self._history)
-            parts["distances",] = [self._threshold, bins, self._history[bins]]
+            parts["distances",] = StoredDistances(self._threshold, bins, self._history[bins])
         return parts
 
-    def load(self, parts: Mapping[tuple[Any, ...], Any]) -> None:
-        self.panes.load(parts)
-        self.tuples, self.first_open, self.next_id, self._wanted, self.panes.depths, self.panes.is_uneven = parts[
-            "model",
-        ]
-        if frame := parts.get(("frame",)):
-            self.panes.frame = Frame(*frame)
-        if last := parts.get(("last",)):
-            self.last = Published(*last)
-        if distances := parts.get(("distances",)):
-            self._threshold, bins, counts = distances
-            self._history = np.zeros(scoring.BINS, np.int64)
-            self._history[bins] = counts
+    def load(self, parts: Parts) -> None:
+        panes, head = self.panes, parts.take(("head",), StoredModel)
+        self.tuples, self.next_id, self._wanted = head.tuples, head.next_id, head.wanted_halvings
+        panes.depths, panes.is_uneven = head.depths, head.is_uneven
+        panes.coarseness = min(head.coarseness, len(self._plan.details) - 1)
+        panes.frame, self.last = parts.take_if_there(("frame",), Frame), parts.take_if_there(("last",), Published)
+        if distances := parts.take_if_there(("distances",), StoredDistances):
+            self._threshold, self._history = distances.threshold, np.zeros(scoring.BINS, np.int64)
+            self._history[distances.bins] = distances.counts
+        panes.load(parts)

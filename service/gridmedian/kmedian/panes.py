@@ -7,9 +7,9 @@ both moments, so batching changes nothing. Arrays are replaced, never changed: a
 import copy
 import heapq
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
+import msgspec
 import numpy as np
 
 from gridmedian.arrays import Floats
@@ -18,14 +18,14 @@ from gridmedian.kmedian.frame import Frame
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.samples import SAMPLE, thin, usual_range
 from gridmedian.kmedian.windows import FANOUT, BlockId
+from gridmedian.stream.parts import Name, Part, Parts
 
-_INBOX_BUDGETS = 8
-_MAX_INBOX = 65_536
 _SMALL_CHUNK = 1024
-_BLOCK_OVERHEAD_BYTES = 450
+# Python's objects for a block or a chunk of the inbox, and what is remembered of its stored record.
+_BLOCK_OVERHEAD_BYTES, _CHUNK_OVERHEAD_BYTES = 750, 450
 
 
-class Block(NamedTuple):
+class Block(msgspec.Struct, frozen=True, gc=False):
     cells: Floats
     rows: Floats
     """Tuples too few to be worth pooling yet."""
@@ -39,6 +39,12 @@ class Block(NamedTuple):
     @property
     def nbytes(self) -> int:
         return self.cells.nbytes + self.rows.nbytes + self.sample.nbytes + _BLOCK_OVERHEAD_BYTES
+
+
+class Chunk(msgspec.Struct, frozen=True, gc=False):
+    """Of the inbox."""
+
+    rows: Floats
 
 
 class Contents(NamedTuple):
@@ -56,7 +62,19 @@ class Contents(NamedTuple):
 
 
 class Panes:
-    __slots__ = ("_block_bytes", "_expiries", "_inbox", "_plan", "_waiting", "blocks", "depths", "frame", "is_uneven")
+    __slots__ = (
+        "_block_bytes",
+        "_expiries",
+        "_inbox",
+        "_plan",
+        "_waiting",
+        "blocks",
+        "coarseness",
+        "depths",
+        "frame",
+        "is_uneven",
+        "written_bytes",
+    )
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -66,15 +84,14 @@ class Panes:
         """Per level, the depth that last fitted."""
         self.blocks: dict[BlockId, Block] = {}
         self._expiries: list[tuple[int, BlockId]] = []
-        self._inbox: list[Floats] = []
-        self._waiting = self._block_bytes = 0
+        self._inbox: list[Chunk] = []
+        self._waiting = self._block_bytes = self.written_bytes = 0
+        self.coarseness = 0
+        """Which of the plan's details it keeps."""
 
     @property
     def nbytes(self) -> int:
-        return self._block_bytes + self._waiting * 8 * (self._plan.d + 2)
-
-    def __bool__(self) -> bool:
-        return bool(self.blocks or self._inbox)
+        return self._block_bytes + self._waiting * 8 * (self._plan.d + 2) + _CHUNK_OVERHEAD_BYTES * len(self._inbox)
 
     def snapshot(self) -> Self:
         twin = copy.copy(self)
@@ -84,48 +101,68 @@ class Panes:
 
     def add(self, rows: Floats, first_open: int) -> None:
         """Takes ownership of the rows."""
-        capacity = min(_INBOX_BUDGETS * self._plan.budget, _MAX_INBOX)
+        capacity, is_view = self._plan.details[self.coarseness].inbox_rows, False
         while len(rows) >= (room := max(capacity - self._waiting, 1)):
-            self._inbox.append(rows[:room])
+            self._inbox.append(Chunk(rows[:room]))
             self.drain(first_open)
-            rows = rows[room:] if len(rows) - room >= _SMALL_CHUNK else rows[room:].copy()
+            rows, is_view = rows[room:], True
         if len(rows):
             self._waiting += len(rows)
-            while self._inbox and len(self._inbox[-1]) < min(2 * len(rows), _SMALL_CHUNK):
-                rows = np.concatenate((self._inbox.pop(), rows))
-            self._inbox.append(rows)
+            rows = rows.copy() if is_view else rows  # A view would keep the drained rows in memory.
+            while self._inbox and len(self._inbox[-1].rows) < min(2 * len(rows), _SMALL_CHUNK):
+                rows = np.concatenate((self._inbox.pop().rows, rows))
+            self._inbox.append(Chunk(rows))
+            self.written_bytes += rows.nbytes
 
     def drain(self, first_open: int) -> None:
         """Move the inbox into the blocks that windows from `first_open` on can use."""
         if not self._inbox:
             return
-        waiting = _joined(self._inbox)
+        waiting = _joined([chunk.rows for chunk in self._inbox])
         self._inbox, self._waiting = [], 0
         first_pane = self._plan.windows.first_pane(first_open)
         for block_id, rows in self._plan.windows.split(waiting):
             if _first_pane(block_id) >= first_pane:
                 self._store(block_id, self._extended(block_id, rows))
 
+    def coarsen(self, first_open: int) -> bool:
+        """Halve the budgets, and pool again whatever is over them. False if they are at their least."""
+        if self.coarseness + 1 == len(self._plan.details):
+            return False
+        self.coarseness += 1
+        detail = self._plan.details[self.coarseness]
+        if self._waiting >= detail.inbox_rows:
+            self.drain(first_open)
+        for block_id, block in list(self.blocks.items()):
+            level = block_id[0]
+            too_many_cells = len(block.cells) + len(block.rows) > detail.block_budgets[level]
+            if too_many_cells or len(block.sample) > detail.sample_sizes[level]:
+                self._store(block_id, self._pooled(level, block, block.rows, block.tuples))
+        return True
+
     def _extended(self, block_id: BlockId, rows: Floats) -> Block:
         plan, level = self._plan, block_id[0]
         block = self.blocks.get(block_id) or Block(plan.no_cells, plan.no_rows, plan.no_rows, 0, math.inf, 0)
-        tuples, budget = block.tuples + len(rows), plan.block_budgets[level]
+        tuples, detail = block.tuples + len(rows), plan.details[self.coarseness]
         weightless, weighted = count_odd_weights(rows)
         rows, self.is_uneven = rows[rows[:, 0] > 0] if weightless else rows, self.is_uneven or weighted > 0
-        if len(block.rows) + len(rows) <= min(budget, plan.most_unpooled):
-            return Block(block.cells, np.concatenate((block.rows, rows)), block.sample, tuples, *block[4:])
-        rows = _joined([block.rows, rows]) if len(block.rows) else rows
-        recent = thin(plan.no_rows, 0, rows, SAMPLE)
+        if len(block.rows) + len(rows) <= min(detail.block_budgets[level], detail.most_unpooled):
+            rows = np.concatenate((block.rows, rows))
+            return Block(block.cells, rows, block.sample, tuples, block.density, block.poolings)
+        return self._pooled(level, block, _joined([block.rows, rows]) if len(block.rows) else rows, tuples)
+
+    def _pooled(self, level: int, block: Block, rows: Floats, tuples: int) -> Block:
+        """The block's cells and these rows, within the level's budget."""
+        plan, detail = self._plan, self._plan.details[self.coarseness]
+        recent = thin(plan.no_rows, 0, rows, SAMPLE) if len(rows) else block.sample
         self.frame = self.frame or plan.scaling.revise(None, *usual_range(recent))
-        lattice, finest = (
-            plan.scaling.pane_lattice(self.frame, recent),
-            plan.pane_ceiling if self.is_uneven else NO_FINER,
-        )
+        lattice = plan.scaling.pane_lattice(self.frame, recent)
+        finest = plan.pane_ceiling if self.is_uneven else NO_FINER
         cells, self.depths[level] = pool(
-            block.cells, rows, *lattice, self.depths[level], plan.pane_ceiling, finest, budget
+            block.cells, rows, *lattice, self.depths[level], plan.pane_ceiling, finest, detail.block_budgets[level]
         )
         pooled = tuples - len(rows) if block.poolings else 0
-        sample = thin(block.sample, pooled, rows, plan.sample_sizes[level])
+        sample = thin(block.sample, pooled, rows, detail.sample_sizes[level])
         density = self.depths[level] - log_volume(lattice.unit)
         return Block(cells, plan.no_rows, sample, tuples, density, block.poolings + 1)
 
@@ -134,14 +171,16 @@ class Panes:
             heapq.heappush(self._expiries, (_first_pane(block_id), block_id))
         self._block_bytes += block.nbytes - (old.nbytes if old else 0)
         self.blocks[block_id] = block
+        self.written_bytes += block.nbytes
 
     def expire(self, first_open: int) -> None:
         first_pane = self._plan.windows.first_pane(first_open)
         while self._expiries and self._expiries[0][0] < first_pane:
             self._block_bytes -= self.blocks.pop(heapq.heappop(self._expiries)[1]).nbytes
 
-    def occupied_panes(self) -> list[int]:
-        return [index for level, index in self.blocks if level == 0]
+    def occupied_panes(self, first_open: int) -> list[int]:
+        first_pane = self._plan.windows.first_pane(first_open)
+        return [index for level, index in self.blocks if level == 0 and index >= first_pane]
 
     def contents(self, window: int) -> Contents | None:
         plan = self._plan
@@ -163,17 +202,30 @@ class Panes:
             _joined([*cells]), rows, _joined([*samples, sample]), count, density, max(poolings), self.is_uneven
         )
 
-    def parts(self) -> dict[tuple[Any, ...], Any]:
-        """The stored form. A part that has not changed is the same object as before."""
-        return {**self.blocks, **{("inbox", place): rows for place, rows in enumerate(self._inbox)}}
+    def parts(self) -> dict[Name, Part]:
+        """A block's name is its level and index."""
+        parts: dict[Name, Part] = {("inbox", place): chunk for place, chunk in enumerate(self._inbox)}
+        parts.update(self.blocks.items())
+        return parts
 
-    def load(self, parts: Mapping[tuple[Any, ...], Any]) -> None:
-        for name, part in parts.items():
+    def load(self, parts: Parts) -> None:
+        plan = self._plan
+        for name in parts.names():
             if isinstance(name[0], int):
-                self._store((name[0], name[1]), Block(*part))
-        while (rows := parts.get(("inbox", len(self._inbox)))) is not None:
-            self._inbox.append(rows)
-            self._waiting += len(rows)
+                block = parts.take(name, Block)
+                cells, rows = _shaped(block.cells, plan.no_cells), _shaped(block.rows, plan.no_rows)
+                sample = _shaped(block.sample, plan.no_rows)
+                self._store((name[0], name[1]), msgspec.structs.replace(block, cells=cells, rows=rows, sample=sample))
+        while chunk := parts.take_if_there(("inbox", len(self._inbox)), Chunk):
+            self._waiting += len(_shaped(chunk.rows, plan.no_rows))
+            self._inbox.append(chunk)
+
+
+def _shaped(stored: Floats, empty: Floats) -> Floats:
+    """Kernels trust their arrays. All empty ones are the same object, which saves memory."""
+    if stored.shape[1:] != empty.shape[1:] or stored.dtype != empty.dtype:
+        raise ValueError("an array of the wrong shape")
+    return stored if len(stored) else empty
 
 
 def log_volume(unit: Floats) -> float:

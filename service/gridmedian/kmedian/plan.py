@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,21 @@ from gridmedian.kmedian.samples import SAMPLE
 from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.kmedian.solver import Solver
 from gridmedian.kmedian.windows import FANOUT, Windows
+
+_INBOX_BUDGETS = 8
+_MAX_INBOX = 65_536
+# Fewer cells or sampled rows than these would no longer place the centers, or show a feature's range.
+_LEAST_CELLS, _LEAST_CELLS_PER_CENTER = 16, 4
+_LEAST_SAMPLE = 64
+
+
+class Detail(NamedTuple):
+    """How much of its tuples a model keeps. The lists have an entry for each level of blocks."""
+
+    inbox_rows: int
+    block_budgets: list[int]
+    sample_sizes: list[int]
+    most_unpooled: int
 
 
 class Plan:
@@ -34,19 +50,26 @@ class Plan:
         self.timed = parameters.window.timed
         self.windows = Windows(parameters.window.length, parameters.stride.length)
         self.budget = parameters.cell_budget(len(features))
-        # Low levels serve only a window's edges, so they share one allowance however many blocks they have.
-        self.block_budgets = [
-            min(self.budget, max(64, 2 * self.budget * FANOUT ** (level + 1) // self.windows.panes))
-            for level in range(self.windows.levels)
-        ]
-        shares = (FANOUT**level / self.windows.panes for level in range(self.windows.levels))
-        self.sample_sizes = [min(max(round(2 * SAMPLE * share), 4), SAMPLE) for share in shares]
         self.finest = MAX_HALVINGS * self.d
         self.pane_ceiling = self._pane_ceiling()
-        # Pooling fewer tuples than the budget saves nothing, unless a ceiling makes cells coarser than it must.
-        self.most_unpooled = self.budget if self.pane_ceiling == self.finest else 1024
+        halved = (self.budget >> times for times in range(1, self.budget.bit_length()))
+        least = max(_LEAST_CELLS_PER_CENTER * parameters.k, _LEAST_CELLS)
+        self.details = [self._detail(budget) for budget in (self.budget, *halved) if budget >= min(least, self.budget)]
+        """From the usual one to the coarsest that a lack of memory can force."""
         self.no_cells, self.no_rows = np.empty((0, 1 + 2 * self.d)), np.empty((0, self.d + 2))
         self.no_centers = np.empty((0, self.d))
+
+    def _detail(self, budget: int) -> Detail:
+        panes, levels = self.windows.panes, range(self.windows.levels)
+        sample = max(SAMPLE * budget // self.budget, _LEAST_SAMPLE)
+        return Detail(
+            inbox_rows=min(_INBOX_BUDGETS * budget, _MAX_INBOX),
+            # Low levels serve only a window's edges, so they share one allowance however many blocks they have.
+            block_budgets=[min(budget, max(64, 2 * budget * FANOUT ** (level + 1) // panes)) for level in levels],
+            sample_sizes=[min(max(round(2 * sample * (FANOUT**level / panes)), 4), sample) for level in levels],
+            # Pooling fewer tuples than the budget saves nothing, unless a ceiling makes cells coarser than it must.
+            most_unpooled=budget if self.pane_ceiling == self.finest else 1024,
+        )
 
     def _pane_ceiling(self) -> int:
         """Panes need be no finer than any window will be, where that is known in advance."""

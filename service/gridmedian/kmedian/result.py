@@ -35,6 +35,8 @@ class Result:
     cost: float
     cost_upper: float
     optimum_lower: float
+    solve_seconds: float = 0.0
+    """For monitoring. It is no part of the record."""
 
     @property
     def shares(self) -> Floats:

@@ -4,7 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from gridmedian.spans import Duration, Extent, Span
+from gridmedian.spans import Extent, Span
+from gridmedian.stream.settings import name_value_pairs
 
 MAX_STEPS_PER_WINDOW = 20_000
 MAX_CELLS = 2**22
@@ -12,13 +13,6 @@ DEFAULT_ETA = 0.5
 # A tight lower bound needs a finer grid than good centers do.
 CERTIFIED_ETA = 0.125
 CERTIFIED_CELL_FACTOR = 4
-
-
-def name_value_pairs(text: str) -> dict[str, str]:
-    pairs = [pair.rpartition("=") for pair in text.split(",")]
-    if not all(name for name, _, _ in pairs):
-        raise ValueError(f"expected name=value pairs separated by commas, not {text!r}")
-    return {name.strip(): value.strip() for name, _, value in pairs}
 
 
 def _parse_scale(value: object) -> object:
@@ -50,7 +44,6 @@ class KMedianParameters(BaseModel):
         description="What each result covers: a number of tuples, or event time such as 5m, 1h or 7d.",
     )
     step: Extent | None = Field(None, description="How far apart results are. Default: the window.")
-    grace: Duration = Field(Span(30_000, timed=True), description="How long a time window waits for stragglers.")
     scale: Scale = Field(
         "auto",
         description="How features are made comparable: auto divides each by its range, none leaves them "

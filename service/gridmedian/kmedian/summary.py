@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from gridmedian.arrays import Floats, Ints, kernel
@@ -17,7 +18,7 @@ from gridmedian.kmedian.result import Result
 from gridmedian.kmedian.search import assign
 
 
-class Published(NamedTuple):
+class Published(msgspec.Struct, frozen=True):
     """What a model remembers of its last final result."""
 
     window_end: int

@@ -32,10 +32,6 @@ class Windows:
     def end(self, window: int) -> int:
         return window * self.step + self.length
 
-    def first_open(self, watermark: int) -> int:
-        """The first window that ends after the watermark."""
-        return (watermark - self.length) // self.step + 1
-
     def first_pane(self, window: int) -> int:
         return window * self._panes_per_step
 

@@ -7,22 +7,36 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, ValidationError
 
+from gridmedian.arrays import Ints
 from gridmedian.batch import Batch, Reject
 from gridmedian.errors import InputError, SettingsError
+from gridmedian.job import Job
 from gridmedian.library.columns import to_keys, to_points, to_times, to_weights
-from gridmedian.stream.job import Job
+from gridmedian.migration import is_format_1, migrate
+from gridmedian.stream.ledger import Ledger
 from gridmedian.stream.output import Output
-from gridmedian.stream.pipeline import HEAD, Pipeline
+from gridmedian.stream.parts import Parts
+from gridmedian.stream.pipeline import HEAD, Pipeline, wall_clock
 from gridmedian.stream.settings import StreamParameters, explain
-from gridmedian.stream.state import load_file, save_file
+from gridmedian.stream.state_file import load_records, save_parts
 
-_LIBRARY = ("library",)
+_SAVED = ("saved",)
 _PER_CALL = ("time", "key", "weight")
 Parameters = TypeVar("Parameters", bound=BaseModel)
+
+
+class Saved(msgspec.Struct):
+    """What a file holds beside the pipeline's parts."""
+
+    kind: str = msgspec.field(name="class")
+    keywords: dict[str, Any]
+    tuples: int
+    keyed: bool | None
 
 
 class RejectedTuplesWarning(UserWarning):
@@ -53,22 +67,29 @@ class StreamModel(ABC):
     @property
     def nbytes(self) -> int:
         """The memory that the models hold, which `max_memory` limits."""
-        return self._pipeline.keys.nbytes if self._pipeline else 0
+        return self._pipeline.status().state_bytes if self._pipeline else 0
 
     @abstractmethod
     def _keywords(self) -> dict[str, Any]:
         """What the constructor needs to make this model again."""
 
-    def _run(self, points: Any, time: ArrayLike | None, weight: ArrayLike | None, key: ArrayLike | None) -> Output:
+    def _run(
+        self,
+        points: Any,
+        time: ArrayLike | None,
+        weight: ArrayLike | None,
+        key: ArrayLike | None,
+        arrival: Ints | None = None,
+    ) -> Output:
         array, names = to_points(points, self._pipeline.names if self._pipeline else self._job.fields.features)
         n = len(array)
         if n == 0:
-            return self._note(Output())
+            return Output()
         if self._job.timed and time is None:
             raise InputError("time windows need each tuple's time: pass time=")
         if self._keyed == (key is None):
             raise InputError("pass key= in every call or in none")
-        batch = Batch(names, array, np.arange(self._tuples, self._tuples + n))
+        batch = Batch(names, array, np.arange(self._tuples, self._tuples + n), arrival=arrival)
         if time is not None:
             batch.time = to_times(time, n, self._job.stream.time_unit, first=self._pipeline is None)
         if weight is not None:
@@ -77,31 +98,38 @@ class StreamModel(ABC):
             batch.key, batch.keys = to_keys(key, n)
         self._pipeline = self._pipeline or Pipeline(self._job, names)
         self._tuples, self._keyed = self._tuples + n, key is not None
-        return self._note(self._pipeline.update(batch))
+        return self._pipeline.update(batch)
 
     def _note(self, out: Output) -> Output:
         self.rejects = out.rejects
         if out.rejects:
             first = out.rejects[0]
             message = f"{len(out.rejects)} rejected, listed in .rejects; tuple {first.origin}: {first.detail}"
-            warnings.warn(message, RejectedTuplesWarning, stacklevel=4)
+            warnings.warn(message, RejectedTuplesWarning, stacklevel=3)
         return out
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole model, in the service's state format."""
         shared = self._job.stream.model_dump(mode="json", exclude=set(_PER_CALL))
-        own = {"class": type(self).__name__, "keywords": shared | self._keywords()}
-        parts = self._pipeline.parts() if self._pipeline else {}
-        save_file(Path(path), {_LIBRARY: own | {"tuples": self._tuples, "keyed": self._keyed}, **parts})
+        own = Saved(type(self).__name__, shared | self._keywords(), self._tuples, self._keyed)
+        save_parts(Path(path), {_SAVED: own, **(self._pipeline.parts() if self._pipeline else {})})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **changes: Any) -> Self:
         """Go on where a saved model stopped. `changes` are settings that the state can outlive, such as k."""
-        parts = load_file(Path(path))
-        own = parts[_LIBRARY]
-        if own["class"] != cls.__name__:
-            raise InputError(f"{path} holds a {own['class']}, not a {cls.__name__}")
-        model = cls(**own["keywords"] | changes)
-        model._tuples, model._keyed = own["tuples"], own["keyed"]
-        model._pipeline = Pipeline.restore(model._job, parts) if HEAD in parts else None
+        records, held = load_records(Path(path)), None
+        if any(map(is_format_1, records)):
+            old = migrate(records, wall_clock())
+            parts, own, held = Parts(old.encoded), msgspec.convert(old.owner, Saved), old.held
+        else:
+            parts = Ledger().read(records)
+            own = parts.take(_SAVED, Saved)
+        if own.kind != cls.__name__:
+            raise InputError(f"{path} holds a {own.kind}, not a {cls.__name__}")
+        model = cls(**own.keywords | changes)
+        model._tuples, model._keyed = own.tuples, own.keyed
+        if HEAD in parts:
+            model._pipeline = Pipeline.restore(model._job, parts)
+            if held:
+                model._note(model._pipeline.add_untimed(held))
         return model

@@ -4,12 +4,14 @@ Batching never changes a result, so callers cannot tell.
 """
 
 from array import array
+from time import time as seconds_now
 from typing import Any
 
 import numpy as np
 
-from gridmedian.arrays import Floats, kernel
-from gridmedian.stream.checks import MAX_WEIGHT, MIN_WEIGHT
+from gridmedian.arrays import Floats, Ints, kernel
+from gridmedian.job import Job
+from gridmedian.stream.checks import MAX_WEIGHT, MIN_WEIGHT, value_limits
 from gridmedian.stream.pipeline import Pipeline
 from gridmedian.times import PER_SECOND
 
@@ -22,13 +24,15 @@ _EPOCH = np.datetime64(0, "ms")
 
 
 class Buffer:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, self._timed = pipeline, pipeline.job.timed
-        self._per_unit = 1000 / PER_SECOND[pipeline.job.stream.time_unit]
-        self._d, self._limits = len(pipeline.names), pipeline.limits.T.tolist()
+    def __init__(self, pipeline: Pipeline, job: Job) -> None:
+        self._pipeline, self._timed = pipeline, job.timed
+        self._per_unit = 1000 / PER_SECOND[job.stream.time_unit]
+        self._d = len(pipeline.names)
+        self._limit_rows = value_limits(self._d, bool(job.stream.geo))
+        self._limits = self._limit_rows.T.tolist()
         self._values = array("d", bytes(8 * _ROWS * self._d))
         self._filled = self._earliest = self._latest = 0
-        self._calls: list[tuple[int, Any, float, str | None]] = []
+        self._calls: list[tuple[int, Any, float, str | None, float]] = []
         self._rooms: dict[str | None, int] = {}
 
     def __len__(self) -> int:
@@ -56,7 +60,7 @@ class Buffer:
         if not self._copy(points, n):
             return False
         rooms[key], self._filled = room - n, filled + n
-        self._calls.append((n, time, weight, key))
+        self._calls.append((n, time, weight, key, seconds_now()))
         return True
 
     def _copy(self, points: Any, n: int) -> bool:
@@ -75,12 +79,12 @@ class Buffer:
             given = np.array(points, np.float64, order="C")
         except (TypeError, ValueError):
             return False
-        return given.ndim == 2 and _copy_if_valid(given, self._pipeline.limits, self._values, self._filled)
+        return given.ndim == 2 and _copy_if_valid(given, self._limit_rows, self._values, self._filled)
 
-    def take(self) -> tuple[Floats, Any, Any, Any]:
-        """Points, times, weights and keys. The points are valid until the next offer."""
+    def take(self) -> tuple[Floats, Any, Any, Any, Ints]:
+        """Points, times, weights, keys and arrivals. The points are valid until the next offer."""
         points = np.frombuffer(self._values, count=self._filled * self._d).reshape(-1, self._d)
-        sizes, times, weights, keys = zip(*self._calls, strict=True)
+        sizes, times, weights, keys, arrivals = zip(*self._calls, strict=True)
         self._filled, self._calls = 0, []
 
         def per_tuple(values: Any, dtype: Any = None) -> Any:
@@ -88,7 +92,7 @@ class Buffer:
             return column if len(sizes) == len(points) else column.repeat(sizes)
 
         time, key = per_tuple(times) if self._timed else None, None if keys[0] is None else per_tuple(keys, object)
-        return points, time, per_tuple(weights, np.float64), key
+        return points, time, per_tuple(weights, np.float64), key, (1000 * per_tuple(arrivals)).astype(np.int64)
 
     def _is_uneventful(self, time: Any) -> bool:
         if self._calls and type(time) is not type(self._calls[0][1]):

@@ -9,15 +9,19 @@ from numpy.typing import ArrayLike
 from gridmedian.arrays import Ints
 from gridmedian.batch import Scores
 from gridmedian.errors import InputError
+from gridmedian.job import Job
+from gridmedian.kmedian.engine import KMedianEngine
+from gridmedian.kmedian.model import Model
 from gridmedian.kmedian.result import Result
-from gridmedian.kmedian.scoring import locate
 from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.kmedian.solver import Solver
 from gridmedian.library.base import StreamModel, split_settings
 from gridmedian.library.buffer import Buffer
 from gridmedian.library.columns import key_text, to_points
-from gridmedian.stream.clock import Patience
-from gridmedian.stream.job import Job
+from gridmedian.stream.clock_rules import Silence
+from gridmedian.stream.output import Output
+
+_ENGINE = KMedianEngine.name
 
 
 class StreamingKMedian(StreamModel):
@@ -45,6 +49,7 @@ class StreamingKMedian(StreamModel):
         super().__init__(Job(stream, self._parameters, scoring=score, solver=solver))
         self.scores = None
         self._buffer: Buffer | None = None
+        self._overdue = Output()
 
     def update(
         self,
@@ -63,38 +68,39 @@ class StreamingKMedian(StreamModel):
             self.rejects = []
             return []
         self._unbuffer()
-        out = self._run(points, time, weight, key)
+        out = self._note(self._with_overdue(self._run(points, time, weight, key)))
         self.scores = out.scores
         if self._buffer is None and self._pipeline:
-            self._buffer = Buffer(self._pipeline)
-        return out.results
+            self._buffer = Buffer(self._pipeline, self._job)
+        return out.results[_ENGINE]
 
     def preview(self) -> list[Result]:
         """The open windows as they stand, marked not final. Changes nothing."""
         self._unbuffer()
-        return self._pipeline.preview().results if self._pipeline else []
+        return next(self._pipeline.preview()).results[_ENGINE] if self._pipeline else []
 
     def flush(self) -> list[Result]:
         """At the end of a stream: whatever has not been published yet, with open windows marked not final."""
         self._unbuffer()
         if self._pipeline is None:
             return []
-        out = self._note(self._pipeline.settle(Patience.END))
+        out = self._note(self._with_overdue(next(self._pipeline.settle(Silence.END))))
         self.scores = out.scores
-        return out.results + self.preview()
+        return out.results[_ENGINE] + self.preview()
 
     def predict(self, points: ArrayLike, key: str | int | None = None) -> Ints:
         """The id of each point's nearest center in the last final result or, before one, in the open window."""
         self._unbuffer()
-        pipeline = self._pipeline
-        found = pipeline.centers(None if key is None else key_text(key)) if pipeline else None
-        if not (pipeline and pipeline.plan and found):
+        pipeline, ids = self._pipeline, None
+        model: Model | None = pipeline.model(_ENGINE, None if key is None else key_text(key)) if pipeline else None
+        if pipeline and model:
+            array, _ = to_points(points, pipeline.names)
+            if not np.isfinite(array).all():
+                raise InputError("points must be finite")
+            ids = model.nearest_ids(array)
+        if ids is None:
             raise InputError("there are no centers yet" + (f" for key {key!r}" if self._keyed else ""))
-        array, _ = to_points(points, pipeline.names)
-        if not np.isfinite(array).all():
-            raise InputError("points must be finite")
-        centers, ids, scale = found
-        return ids[locate(pipeline.plan.embed(array), centers, scale, bool(pipeline.plan.radius))[0]]
+        return ids
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self._unbuffer()
@@ -105,4 +111,10 @@ class StreamingKMedian(StreamModel):
 
     def _unbuffer(self) -> None:
         if self._buffer:
-            self._run(*self._buffer.take())
+            self._overdue = self._with_overdue(self._run(*self._buffer.take()))
+
+    def _with_overdue(self, out: Output) -> Output:
+        """Buffered tuples yield nothing, unless they take the clock back. The next call then returns it."""
+        overdue, self._overdue = self._overdue, Output()
+        out.results[_ENGINE][:0], out.rejects[:0] = overdue.results[_ENGINE], overdue.rejects
+        return out

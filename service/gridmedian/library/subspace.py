@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gridmedian.errors import SettingsError
+from gridmedian.job import Job
 from gridmedian.library.base import StreamModel, split_settings
-from gridmedian.stream.job import Job
+from gridmedian.subspace.engine import SubspaceEngine
 from gridmedian.subspace.result import SubspaceResult
 from gridmedian.subspace.settings import SubspaceParameters
 
@@ -26,11 +27,11 @@ class SubspaceMonitor(StreamModel):
 
     def update(self, points: ArrayLike, *, key: ArrayLike | None = None) -> list[SubspaceResult]:
         """Add (n, d) rows, or a data frame, with NaN for a missing value. Returns a result for each step."""
-        return self._run(points, None, None, key).subspace_results
+        return self._note(self._run(points, None, None, key)).results[SubspaceEngine.name]
 
     def flush(self) -> list[SubspaceResult]:
         """A result, marked not final, for each key with rows since its last one. Changes nothing."""
-        return self._pipeline.preview().subspace_results if self._pipeline else []
+        return next(self._pipeline.preview()).results[SubspaceEngine.name] if self._pipeline else []
 
     def _keywords(self) -> dict[str, Any]:
         return self._parameters.model_dump(mode="json") | {"step": self._job.subspace_step}

@@ -1,5 +1,6 @@
 """Liveness and readiness, served over HTTP beside the metrics."""
 
+import math
 import socket
 import threading
 import time
@@ -13,15 +14,21 @@ from prometheus_client import CollectorRegistry, MetricsHandler
 
 from gridmedian.errors import SettingsError
 
-# Longer than any sane batch: a gap in time can close thousands of windows for every key at once.
+# Longer than the largest window takes to solve.
 HUNG_SECONDS = 600
+# Twice the time after which a commit is given up.
+STALLED_SECONDS = 60
 
 
 class Health:
     def __init__(self) -> None:
-        self.is_ready = False
-        """In the group, with a broker in reach and every leased shard open. A standby is ready too."""
+        self.ready_until = -math.inf
+        """The loop keeps putting this off, so that readiness also ends while it is held up."""
         self.beat()
+
+    @property
+    def is_ready(self) -> bool:
+        return time.monotonic() < self.ready_until
 
     def beat(self) -> None:
         self._beat_at = time.monotonic()

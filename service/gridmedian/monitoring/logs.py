@@ -2,10 +2,14 @@
 
 import json
 import logging
+import math
 import sys
+import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 _STANDARD = {*logging.makeLogRecord({}).__dict__, "message", "asctime"}
+_REPEAT_SECONDS = 30
 
 
 class _Formatter(logging.Formatter):
@@ -23,6 +27,25 @@ class _Formatter(logging.Formatter):
         return " ".join(
             [*head.values(), *(f"{name}={json.dumps(value, default=str)}" for name, value in facts.items())]
         )
+
+
+class Sparingly:
+    """Writes a line that keeps coming only twice a minute."""
+
+    def __init__(self, logger: logging.Logger) -> None:
+        self._logger = logger
+        self._written_at: dict[tuple[str, object], float] = {}
+
+    def warn(self, event: str, **facts: object) -> None:
+        self.write(logging.WARNING, event, None, facts)
+
+    def write(self, level: int, event: str, kind: object, facts: Mapping[str, object]) -> bool:
+        """Lines of another `kind` are counted apart. Returns whether it was written."""
+        if time.monotonic() - self._written_at.get((event, kind), -math.inf) < _REPEAT_SECONDS:
+            return False
+        self._written_at[event, kind] = time.monotonic()
+        self._logger.log(level, event, extra=facts)
+        return True
 
 
 def configure_logs(log_format: str, debug_kafka: bool) -> None:

@@ -12,8 +12,7 @@ from prometheus_client.registry import Collector
 from gridmedian.batch import Reason
 from gridmedian.kmedian.proof import certified_ratio
 from gridmedian.settings import Settings
-from gridmedian.stream.clock import UNSET
-from gridmedian.stream.output import Output
+from gridmedian.stream.output import Output, Status
 from gridmedian.stream.pipeline import Pipeline
 
 MAX_RANKS = 32
@@ -21,6 +20,7 @@ MAX_FEATURES = 16
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _GAUGES = {
     "broker_up": "1 if a broker answered the last check.",
+    "topic_missing": "1 for a topic of the service that has been deleted.",
     "shards_owned": "Shards that this replica runs. 0 on a standby.",
     "shards": "Shards that the service has in all.",
     "keys_limit": "max_keys, per shard.",
@@ -28,11 +28,12 @@ _GAUGES = {
     "heartbeat_timestamp_seconds": "When the service loop last refreshed these gauges.",
     "last_result_timestamp_seconds": "When this replica last made a result.",
     "last_commit_timestamp_seconds": "When this replica last committed.",
-    "lag_messages": "Input messages that the shard has yet to process.",
+    "lag_messages": "Input messages that the shard has yet to commit.",
+    "stalled_seconds": "How long the shard has had work waiting and committed none of it.",
     "keys": "Live keys.",
     "state_bytes": "Memory held by the shard's models.",
-    "held_tuples": "Tuples waiting for later ones to confirm their time.",
-    "event_time_seconds": "How far event time has got: the watermark plus the grace.",
+    "event_time_seconds": "How far event time has got.",
+    "grace_seconds": "How long time windows now wait for stragglers.",
     "window_tuples": "Tuples in the last window.",
     "omega": "The last window's cells a side.",
     "cells": "The last window's occupied cells.",
@@ -63,21 +64,11 @@ Sample = tuple[str, dict[str, str], float | None]
 
 
 class ShardStatus(NamedTuple):
-    lag_messages: int
-    keys: int = 0
-    state_bytes: int = 0
-    held_tuples: int = 0
-    event_time_seconds: float | None = None
-    live_keys: Any = ()
-
-    @classmethod
-    def of(cls, pipeline: Pipeline | None, lag: int) -> "ShardStatus":
-        if pipeline is None:
-            return cls(lag)
-        clock, keys = pipeline.clock, pipeline.keys
-        held = len(clock.held) if clock and clock.held else 0
-        mark = clock.mark / 1000 if clock and clock.mark != UNSET else None
-        return cls(lag, len(keys.entries), keys.nbytes, held, mark, keys.entries)
+    lag: int
+    progress_at: float
+    """When it last committed some work, or had none waiting, on the monotonic clock."""
+    is_open: bool
+    pipeline: Pipeline | None
 
 
 class Metrics(Collector):
@@ -87,7 +78,8 @@ class Metrics(Collector):
         self.registry = CollectorRegistry()
         self._settings = settings
         self.broker_up, self.shard_count = False, 0
-        self._statuses: dict[int, ShardStatus] = {}
+        self.missing_topics: list[str] = []
+        self._statuses: dict[int, tuple[ShardStatus, Status]] = {}
         self._latest: dict[str, dict[str | None, tuple[int, Any]]] = {"kmedian": {}, "subspace": {}}
         self._heartbeat_at: float | None = None
         self._result_at: float | None = None
@@ -118,16 +110,18 @@ class Metrics(Collector):
     def _histogram(self, name: str, meaning: str) -> Histogram:
         return Histogram(f"gridmedian_{name}", meaning, buckets=_BUCKETS, registry=self.registry)
 
-    def observe(self, shard: int, out: Output) -> None:
+    def observe(self, shard: int, out: Output, seconds: float) -> None:
+        """`seconds` is how long the pipeline took over this output."""
+        solves = [result.solve_seconds for result in out.results.get("kmedian", ())]
         if out.accepted:
             self._tuples.inc(out.accepted)
             self._stragglers.inc(out.stragglers)
-            self._insertion.observe(out.insertion_seconds)
+            self._insertion.observe(seconds - sum(solves))
         for reject in out.rejects:
             self._rejects.labels(reject.reason).inc()
-        for seconds in out.clustering_seconds:
-            self._clustering.observe(seconds)
-        for engine, results in (("kmedian", out.results), ("subspace", out.subspace_results)):
+        for solve in solves:
+            self._clustering.observe(solve)
+        for engine, results in out.results.items():
             if results:
                 self._result_at, finals = time.time(), sum(result.final for result in results)
                 self._windows.labels(engine, "true").inc(finals)
@@ -144,10 +138,14 @@ class Metrics(Collector):
 
     def set_shards(self, statuses: dict[int, ShardStatus]) -> None:
         """Also frees the series of keys that have gone, or gone to another replica."""
-        self._statuses, self._heartbeat_at = statuses, time.time()
+        self._heartbeat_at = time.time()
+        self._statuses = {
+            shard: (status._replace(pipeline=None), status.pipeline.status() if status.pipeline else Status())
+            for shard, status in statuses.items()
+        }
         for latest in self._latest.values():
             for key, (shard, _) in list(latest.items()):
-                if shard not in statuses or key not in statuses[shard].live_keys:
+                if shard not in statuses or key not in (statuses[shard].pipeline or ()):
                     del latest[key]
 
     def collect(self) -> Iterator[Metric]:
@@ -160,18 +158,28 @@ class Metrics(Collector):
     def _samples(self) -> Iterator[Sample]:
         yield "broker_up", {}, self.broker_up
         yield "shards", {}, self.shard_count
-        yield "shards_owned", {}, len(self._statuses)
+        yield "shards_owned", {}, sum(status.is_open for status, _ in self._statuses.values())
+        yield from (("topic_missing", {"topic": topic}, 1) for topic in self.missing_topics)
         yield "keys_limit", {}, self._settings.max_keys
         yield "state_limit_bytes", {}, self._settings.max_memory * 1e6
         yield "heartbeat_timestamp_seconds", {}, self._heartbeat_at
         yield "last_result_timestamp_seconds", {}, self._result_at
         yield "last_commit_timestamp_seconds", {}, self._commit_at
-        for shard, status in self._statuses.items():
-            yield from ((name, {"shard": str(shard)}, getattr(status, name)) for name in status._fields[:-1])
+        for shard, (status, models) in self._statuses.items():
+            yield from _shard_samples(status, models, {"shard": str(shard)})
         for engine, describe in (("kmedian", _kmedian_samples), ("subspace", _subspace_samples)):
             # A copy, since scrapes come on other threads.
             for key, (_, result) in self._latest[engine].copy().items():
                 yield from describe(result.to_record(), {"key": key or ""})
+
+
+def _shard_samples(status: ShardStatus, models: Status, labels: dict[str, str]) -> Iterator[Sample]:
+    yield "lag_messages", labels, status.lag
+    yield "stalled_seconds", labels, time.monotonic() - status.progress_at
+    yield "keys", labels, models.keys
+    yield "state_bytes", labels, models.state_bytes
+    yield "event_time_seconds", labels, models.event_time and models.event_time / 1000
+    yield "grace_seconds", labels, models.grace and models.grace / 1000
 
 
 def _kmedian_samples(record: dict[str, Any], labels: dict[str, str]) -> Iterator[Sample]:

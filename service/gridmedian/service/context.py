@@ -1,23 +1,39 @@
 """What every shard of a replica shares, set up and checked once at the start."""
 
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gridmedian.errors import SettingsError, UnavailableError
+from gridmedian.job import Job
 from gridmedian.kafka.clients import MAX_RECORD_BYTES
 from gridmedian.kafka.cluster import Cluster
-from gridmedian.kafka.store import TOPIC_CONFIG
 from gridmedian.monitoring.metrics import Metrics
 from gridmedian.service.outbox import Encoders
 from gridmedian.service.settings import KAFKA_KEY, SERVICE_HALF_LIFE
 from gridmedian.settings import Settings
-from gridmedian.stream.job import Job
 from gridmedian.wire.registry import Registry
 
+STATE_TOPIC_CONFIG = {
+    "cleanup.policy": "compact",
+    # Only closed segments are compacted, so small ones keep the topic, and a restore, short.
+    "segment.bytes": str(16 << 20),
+    "segment.ms": "600000",
+    "min.cleanable.dirty.ratio": "0.25",
+    # A restore must finish within this, or it could miss a tombstone.
+    "delete.retention.ms": "600000",
+}
+# Roughly, in an encoded result.
+_HEADING_BYTES, _CENTER_BYTES, _COORDINATE_BYTES = 256, 64, 24
 
-class Input(NamedTuple):
+
+class Topics(NamedTuple):
+    """When any of this changes, the shards are opened again."""
+
     partitions: int
-    topic_id: str
+    """Of the input."""
+    input_id: str
+    state_id: str
 
 
 @dataclass(frozen=True)
@@ -29,6 +45,8 @@ class Context:
     encoders: Encoders
     metrics: Metrics
     shards: int
+    proven: threading.Event = field(default_factory=threading.Event)
+    """Set once these settings have read a tuple, on any shard. Until then no dead letter is committed."""
 
     def count_partitions(self) -> int:
         """Of the input. Scaled out, any change is refused."""
@@ -38,8 +56,12 @@ class Context:
             raise _repartitioned(self.settings, self.shards, count)
         return count
 
-    def describe_input(self) -> Input:
-        return Input(self.count_partitions(), self.cluster.topic_id(self.settings.events))
+    def describe_topics(self) -> Topics:
+        topic_id = self.cluster.topic_id
+        return Topics(self.count_partitions(), topic_id(self.settings.events), topic_id(self.settings.state))
+
+    def result_bytes(self, features: int) -> int:
+        return _HEADING_BYTES + self.settings.k * (_CENTER_BYTES + features * _COORDINATE_BYTES)
 
 
 def service_job(settings: Settings) -> Job:
@@ -56,14 +78,12 @@ def prepare_topics(settings: Settings, cluster: Cluster) -> int:
     if not partitions:
         raise SettingsError(f"the input topic {events} does not exist: check --input-topic, or pass --partitions 1")
     shards = partitions if settings.scale_out else 1
-    if (found := cluster.ensure(state, shards, TOPIC_CONFIG)) != shards:
+    if (found := cluster.ensure(state, shards, STATE_TOPIC_CONFIG, like=events)) != shards:
         raise _repartitioned(settings, found, shards)
     if (policy := cluster.cleanup_policy(state)) != "compact":
         raise SettingsError(f"topic {state} has cleanup.policy={policy}, which would lose state: set it to compact")
-    outputs = {"kmedian": settings.centers, "subspace": settings.subspaces}
-    for topic in (*map(outputs.get, settings.engines), settings.score_topic, settings.dead_letters):
-        if topic:
-            cluster.ensure(topic, shards, {"max.message.bytes": str(MAX_RECORD_BYTES)})
+    for topic in settings.output_topics:
+        cluster.ensure(topic, shards, {"max.message.bytes": str(MAX_RECORD_BYTES)}, like=events)
     return shards
 
 

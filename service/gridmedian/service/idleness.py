@@ -11,7 +11,7 @@ _RETRY_SECONDS = 15.0
 
 
 class Idleness:
-    """A partition is idle when it has no lag and has been silent for a while. A backlog is not silence."""
+    """A partition is idle when it has no lag and has had no usable tuple for a while. A backlog is not silence."""
 
     def __init__(
         self, partitions: Iterable[int], after: float, now: float, ends: Callable[[list[int]], dict[int, int]]
@@ -21,15 +21,19 @@ class Idleness:
         self._confirmed: dict[int, int] = {}
         self._ask_at = -math.inf
 
-    def active(self, busy: set[int], offsets: Mapping[int, int], now: float) -> list[bool]:
-        """`busy` are those with lag or new messages."""
-        if busy and now - max(self._heard.values()) >= self._after:
+    def active(self, heard: set[int], waiting: set[int], offsets: Mapping[int, int], now: float) -> dict[int, bool]:
+        """`heard` have had usable tuples since the last call, and `waiting` have messages that are not yet read."""
+        if waiting and now - max(self._heard.values()) >= self._after:
             # When a whole stream wakes, its partitions do so one by one, and the first must not run ahead.
             self._heard = dict.fromkeys(self._heard, now - self._after + min(_WAKE_SECONDS, self._after / 2))
-        self._heard |= dict.fromkeys(busy, now)
+        self._heard |= dict.fromkeys(heard & self._heard.keys(), now)
         # Those heard last stay in, so that silence leaves the watermark where they put it.
         last = max(self._heard.values())
-        silent = [number for number, heard in self._heard.items() if now - heard >= self._after and heard < last]
+        silent = [
+            number
+            for number, at in self._heard.items()
+            if now - at >= self._after and at < last and number not in waiting
+        ]
         if silent and now >= self._ask_at:
             # A partition whose broker is out of reach is silent too, so ask.
             try:
@@ -37,4 +41,4 @@ class Idleness:
             except UnavailableError:
                 self._confirmed, self._ask_at = {}, now + _RETRY_SECONDS
         idle = {number for number in silent if self._confirmed.get(number, math.inf) <= offsets[number]}
-        return [number not in idle for number in self._heard]
+        return {number: number not in idle for number in self._heard}

@@ -46,8 +46,10 @@ class Intake:
             if (np.diff(order) < 0).any():
                 batch = batch.take(np.argsort(order, kind="stable"))
             batch.partition = fetched.partitions[batch.origin]
-        if need_time and batch.time is None and fetched.stamps is not None:
-            batch.time = fetched.stamps[batch.origin]
+        if need_time and fetched.stamps is not None:
+            batch.arrival = fetched.stamps[batch.origin]
+        if batch.arrival is not None and batch.time is None:
+            batch.time = batch.arrival
             detail = "the record has no Kafka timestamp; name a field with --time"
             batch = reject_where(batch, batch.time < 0, Reason.BAD_TIME, detail, batch.time, rejects)
         if self._kafka_key:

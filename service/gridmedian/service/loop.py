@@ -5,26 +5,27 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
-from gridmedian.errors import UnavailableError
+from gridmedian.errors import DamagedStateError, SettingsError, UnavailableError
 from gridmedian.kafka.cluster import Cluster
 from gridmedian.kafka.lease import Lease
-from gridmedian.monitoring.health import Health
+from gridmedian.monitoring.health import STALLED_SECONDS, Health
+from gridmedian.monitoring.logs import Sparingly
 from gridmedian.monitoring.metrics import Metrics
 from gridmedian.service.context import Context, prepare_topics, service_job
 from gridmedian.service.intake import Intake
+from gridmedian.service.lookout import Lookout
 from gridmedian.service.outbox import Encoders
-from gridmedian.service.position import check_early
-from gridmedian.service.shard import Shard
+from gridmedian.service.position import look_for_models
+from gridmedian.service.tenure import Tenure
 from gridmedian.settings import Settings
 from gridmedian.warmup import warm_up
 
 _POLL_SECONDS = 0.005
 _RETRY_SECONDS = 1.0
 _REPORT_SECONDS = 0.5
-_INSPECT_SECONDS = 5.0
-_REPEAT_WARNING_SECONDS = 30.0
 log = logging.getLogger(__name__)
 Made = TypeVar("Made")
 
@@ -34,10 +35,8 @@ class Service:
         self.is_stopping = False
         self.health, self.metrics = Health(), Metrics(settings)
         self._settings, self._cluster, self._job = settings, cluster, service_job(settings)
-        self._shards: dict[int, Shard] = {}
-        self._retry_at: dict[int, float] = {}
-        self._reported: dict[int, int] = {}
-        self._reported_at = self._inspected_at = self._warned_at = -math.inf
+        self._tenures: dict[int, Tenure] = {}
+        self._reported_at, self._warnings = -math.inf, Sparingly(log)
 
     def stop(self) -> None:
         """Safe in a signal handler, and from another thread."""
@@ -48,109 +47,104 @@ class Service:
         if (context := self._start()) is None:
             return
         log.info("started", extra={"input": self._settings.events, "shards": context.shards, **facts})
-        lease = Lease(self._cluster.clients, self.health.is_live)
+        lease, lookout = Lease(self._cluster.clients, self.health.is_live), Lookout(context)
         try:
             while not self.is_stopping:
                 self.health.beat()
-                if lease.failure:
-                    raise lease.failure
-                for number in self._shards.keys() - lease.shards:
-                    self._close(number, "lease ended")
-                if not any([self._step(context, lease, number) for number in sorted(lease.shards)]):  # noqa: C419
-                    time.sleep(_POLL_SECONDS if len(self._shards) != 1 else 0.001)
-                self._report(context, lease)
-            for number in self._shards.keys() & lease.shards:
+                if failure := lease.failure or lookout.failure:
+                    raise failure
+                self._follow_lease(context, lease)
+                if lookout.missing or not self._step():
+                    time.sleep(_POLL_SECONDS if len(self._tenures) != 1 else 0.001)
+                if time.monotonic() - self._reported_at >= _REPORT_SECONDS:
+                    self._inspect(context, lookout)
+                    self._report(lease, lookout)
+            self._follow_lease(context, lease)
+            for tenure in self._tenures.values():
                 with suppress(UnavailableError):  # the next owner does that work again
-                    self._shards[number].commit()
-                    lease.report(self._shards[number].committed)
+                    if tenure.shard:
+                        tenure.shard.commit()
+            self._report(lease, lookout)
         finally:
-            self.health.is_ready = False
+            self.health.ready_until = -math.inf
+            lookout.leave()
             lease.leave()
-            for number in list(self._shards):
-                self._close(number, "stopping")
+            for tenure in self._tenures.values():
+                tenure.close("stopping")
 
-    def _step(self, context: Context, lease: Lease, number: int) -> bool:
-        """Every passing fault has one cure: drop the shard, and open it again from what was committed."""
-        try:
-            if number in self._shards:
-                return self._shards[number].step(_POLL_SECONDS if len(self._shards) == 1 else 0)
-            if number < context.shards and time.monotonic() >= self._retry_at.get(number, 0):
-                started = time.monotonic()
-                self._shards[number] = Shard(context, number, lambda: self._still_wanted(lease, number))
-                log.info(
-                    "took over a shard",
-                    extra={"shard": number, "seconds": round(time.monotonic() - started, 2)},
-                )
-        except UnavailableError as error:
-            self.metrics.recoveries.inc()
-            self._warn("will open the shard again", error)
-            self._retry_at[number] = time.monotonic() + _RETRY_SECONDS
-            self._close(number, "fault")
-        return False
+    def _follow_lease(self, context: Context, lease: Lease) -> None:
+        leased = lease.shards
+        for number in self._tenures.keys() - leased:
+            self._tenures.pop(number).close("lease ended")
+        for number in sorted(leased - self._tenures.keys()):
+            if number < context.shards:
+                self._tenures[number] = Tenure(context, number, partial(self._still_wanted, lease, number))
 
     def _still_wanted(self, lease: Lease, number: int) -> bool:
         self.health.beat()
         return number in lease.shards and not self.is_stopping
 
-    def _close(self, number: int, why: str) -> None:
-        if shard := self._shards.pop(number, None):
-            shard.close()
-            log.info("left a shard", extra={"shard": number, "why": why})
+    def _step(self) -> bool:
+        """A turn for each shard. Returns whether any has more work at hand."""
+        has_more = False
+        for tenure in self._tenures.values():
+            try:
+                has_more |= tenure.step(_POLL_SECONDS if len(self._tenures) == 1 else 0)
+            except UnavailableError as error:
+                self.metrics.recoveries.inc()
+                self._warn("will open the shard again", error)
+        return has_more
+
+    def _inspect(self, context: Context, lookout: Lookout) -> None:
+        sight, failures = lookout.sight, []
+        for tenure in self._tenures.values():
+            if tenure.shard and tenure.shard.rejections.failure:
+                failures.append(tenure.shard.rejections.failure)
+            if tenure.shard and sight and sight.taken_at > tenure.opened_at and sight.topics != tenure.shard.topics:
+                tenure.close("a topic changed")
+        # One partition may hold nothing but junk. If all do, the settings are wrong.
+        if len(failures) == context.shards:
+            raise SettingsError(failures[0])
+
+    def _report(self, lease: Lease, lookout: Lookout) -> None:
+        self._reported_at, ends = time.monotonic(), lookout.sight.ends if lookout.sight else {}
+        for tenure in self._tenures.values():
+            if tenure.shard and tenure.shard.is_stored:
+                lease.report(tenure.shard.committed, tenure.shard.commits)
+        statuses = {number: tenure.status(ends) for number, tenure in self._tenures.items()}
+        self.metrics.set_shards(statuses)
+        is_ready = self.metrics.broker_up and lease.joined and not lookout.missing
+        is_ready = is_ready and all(status.is_open for status in statuses.values())
+        progress_at = min((status.progress_at for status in statuses.values()), default=math.inf)
+        self.health.ready_until = progress_at + STALLED_SECONDS if is_ready else -math.inf
 
     def _start(self) -> Context | None:
         settings, cluster, job = self._settings, self._cluster, self._job
         registry = cluster.clients.registry()
         Intake(settings, job.fields, registry)  # refuses a wrong schema before anything is created
         cluster.connect()
-        shards = self.metrics.shard_count = prepare_topics(settings, cluster)
-        encoders = self._patiently(lambda: Encoders(settings, registry))
-        if encoders is None:
+        shards = self._patiently("Kafka", lambda: prepare_topics(settings, cluster))
+        encoders = self._patiently("the registry", lambda: Encoders(settings, registry))
+        if shards is None or encoders is None:
             return None
+        self.metrics.shard_count = shards
         context = Context(settings, job, cluster, registry, encoders, self.metrics, shards)
-        with suppress(UnavailableError):  # opening a shard checks again
-            check_early(context)
+        # Before joining the group, or a standby with the wrong settings would fail only when it is needed.
+        with suppress(UnavailableError, DamagedStateError):  # opening a shard checks again
+            look_for_models(context)
         # A standby that loads its kernels now takes over sooner.
         warm_up(job, settings.format)
         return context
 
-    def _patiently(self, make: Callable[[], Made]) -> Made | None:
+    def _patiently(self, what: str, make: Callable[[], Made]) -> Made | None:
         while not self.is_stopping:
             self.health.beat()
             try:
                 return make()
             except UnavailableError as error:
-                self._warn("waiting for the registry", error)
+                self._warn(f"waiting for {what}", error)
                 time.sleep(_RETRY_SECONDS)
         return None
 
-    def _report(self, context: Context, lease: Lease) -> None:
-        if time.monotonic() - self._reported_at < _REPORT_SECONDS:
-            return
-        if time.monotonic() - self._inspected_at >= _INSPECT_SECONDS:
-            self._inspect_input(context)
-            self._reported = {}  # a report made during a rebalance is lost
-        self._reported_at = time.monotonic()
-        committed = {number: offset for shard in self._shards.values() for number, offset in shard.committed.items()}
-        if committed != self._reported:
-            self._reported = committed
-            lease.report(committed)
-        self.metrics.set_shards({number: shard.status() for number, shard in self._shards.items()})
-        self.health.is_ready = self.metrics.broker_up and lease.joined and lease.shards <= self._shards.keys()
-
-    def _inspect_input(self, context: Context) -> None:
-        """Assigned partitions get no notice of new ones, or of a new topic. Opening the shard again deals with both."""
-        try:
-            current = context.describe_input()
-            self.metrics.broker_up = True
-        except UnavailableError as error:
-            self.metrics.broker_up = False
-            self._warn("waiting for Kafka", error)
-        else:
-            for number in [number for number, shard in self._shards.items() if shard.input != current]:
-                self._close(number, "the input topic changed")
-        self._inspected_at = time.monotonic()
-
     def _warn(self, event: str, error: Exception) -> None:
-        if time.monotonic() - self._warned_at >= _REPEAT_WARNING_SECONDS:
-            self._warned_at = time.monotonic()
-            log.warning(event, extra={"cause": self._cluster.clients.redact(str(error))})
+        self._warnings.warn(event, cause=self._cluster.clients.redact(str(error)))

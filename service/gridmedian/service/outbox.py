@@ -1,12 +1,18 @@
 """A shard's effects, and the one place where they are committed."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import repeat
 
+from gridmedian.batch import Scores
+from gridmedian.errors import UnavailableError
 from gridmedian.kafka.clients import BY_KEY, Clients, send, send_all, translated
-from gridmedian.service.origins import Headers, Origins
+from gridmedian.service.allowance import Allowance
+from gridmedian.service.dead_letters import DeadLetter, dead_letters
+from gridmedian.service.delivery import Delivery
 from gridmedian.settings import Settings
+from gridmedian.stream.ledger import Record
 from gridmedian.stream.output import Output
 from gridmedian.wire.records import RecordEncoder
 from gridmedian.wire.registry import Registry
@@ -14,7 +20,6 @@ from gridmedian.wire.scores import ScoreEncoder
 
 _CALL_SECONDS = 10
 _COMMIT_SECONDS = 30
-_FULL_BYTES = 32 << 20
 _RECORD_OVERHEAD_BYTES = 100
 
 
@@ -22,15 +27,10 @@ class Encoders:
     """Made once, before any input is read, since making them registers schemas."""
 
     def __init__(self, settings: Settings, registry: Registry | None) -> None:
-        form, engines = settings.output_format, settings.engines
-        topics = {
-            "kmedian": ("result", settings.centers),
-            "subspace": ("subspace_result", settings.subspaces),
-        }
-        self.results: dict[str, tuple[str, RecordEncoder]] = {
-            engine: (topic, RecordEncoder(schema, form, topic, registry))
-            for engine, (schema, topic) in topics.items()
-            if engine in engines
+        form, schemas = settings.output_format, {"kmedian": "result", "subspace": "subspace_result"}
+        self.results = {
+            engine: (topic, RecordEncoder(schemas[engine], form, topic, registry))
+            for engine, topic in settings.result_topics.items()
         }
         self.scores = ScoreEncoder(form, settings.score_topic, registry) if settings.score_topic else None
 
@@ -39,14 +39,14 @@ class Encoders:
 class _Effects:
     records: list[tuple[str, Iterable[bytes | None], list[bytes], int]] = field(default_factory=list)
     """Topic, keys, values and partition."""
-    dead_letters: list[tuple[bytes | None, bytes, Headers]] = field(default_factory=list)
+    dead_letters: list[DeadLetter] = field(default_factory=list)
     nbytes: int = 0
 
 
 class Outbox:
-    def __init__(self, clients: Clients, settings: Settings, shard: int) -> None:
+    def __init__(self, clients: Clients, settings: Settings, shard: int, allowance: Allowance) -> None:
         """Fences every earlier owner of the shard, and settles the transaction that one may have left."""
-        self._settings, self._shard, self._effects = settings, shard, _Effects()
+        self._settings, self._shard, self._allowance, self._effects = settings, shard, allowance, _Effects()
         self._producer = clients.producer(**{"transactional.id": f"{settings.name}-{shard}"})
         with translated("start transactions"):
             # Without a connection at hand, the client would look for its coordinator half a second later.
@@ -54,50 +54,76 @@ class Outbox:
             self._producer.init_transactions(_CALL_SECONDS)
 
     @property
-    def is_empty(self) -> bool:
-        return self._effects.nbytes == 0
+    def nbytes(self) -> int:
+        return self._effects.nbytes
 
-    @property
-    def is_full(self) -> bool:
-        return self._effects.nbytes >= _FULL_BYTES
-
-    def add(self, out: Output, origins: Origins, encoders: Encoders) -> None:
-        for engine, results in (("kmedian", out.results), ("subspace", out.subspace_results)):
+    def add(self, out: Output, encoders: Encoders, delivery: Delivery | None) -> None:
+        for engine, results in out.results.items():
             if results:
                 topic, encoder = encoders.results[engine]
                 keys = [None if result.key is None else result.key.encode() for result in results]
                 # Keyless results would be scattered over the partitions, and read out of order.
                 partition = 0 if keys[0] is None else BY_KEY
                 self._add(topic, keys, [encoder.encode(result.to_record()) for result in results], partition)
-        if out.scores and len(batch := out.scores.batch) and encoders.scores and self._settings.score_topic:
-            encoded = [key.encode() for key in batch.keys]
-            score_keys = repeat(None) if batch.key is None else map(encoded.__getitem__, batch.key.tolist())
-            values = encoders.scores.encode(out.scores, *origins.places(batch.origin))
-            self._add(self._settings.score_topic, score_keys, values, BY_KEY)
-        for letter in origins.dead_letters(self._settings.events, out.rejects):
+        if delivery is None:
+            return
+        if out.scores and len(out.scores.batch) and encoders.scores:
+            self._add_scores(out.scores, encoders.scores, delivery)
+        for letter in dead_letters(self._settings.events, delivery.messages, out.rejects):
             self._effects.dead_letters.append(letter)
-            self._effects.nbytes += len(letter[1]) + _RECORD_OVERHEAD_BYTES
+            self._effects.nbytes += letter.nbytes + _RECORD_OVERHEAD_BYTES
+
+    def _add_scores(self, scores: Scores, encoder: ScoreEncoder, delivery: Delivery) -> None:
+        batch, topic = scores.batch, self._settings.score_topic
+        assert topic is not None
+        encoded = [key.encode() for key in batch.keys]
+        keys = repeat(None) if batch.key is None else map(encoded.__getitem__, batch.key.tolist())
+        self._add(topic, keys, encoder.encode(scores, *delivery.addresses(batch.origin)), BY_KEY)
 
     def _add(self, topic: str, keys: Iterable[bytes | None], values: list[bytes], partition: int) -> None:
         self._effects.records.append((topic, keys, values, partition))
-        self._effects.nbytes += len(values) * (len(values[0]) + _RECORD_OVERHEAD_BYTES)
+        self._effects.nbytes += sum(map(len, values)) + len(values) * _RECORD_OVERHEAD_BYTES
 
-    def commit(self, state: list[tuple[bytes, bytes | None]]) -> None:
+    def commit(self, state: list[Record]) -> None:
         """Results, scores, dead letters and the state, which holds the input offsets: all or none.
 
         After any failure the outcome is unknown. The shard must then be opened again, which finds out.
         """
-        producer, settings = self._producer, self._settings
+        producer, settings, started = self._producer, self._settings, time.monotonic()
         effects, self._effects = self._effects, _Effects()
-        with translated("commit"):
-            producer.begin_transaction()
-            for records in effects.records:
-                send_all(producer, *records)
-            for key, value, headers in effects.dead_letters:
-                send(producer, settings.dead_letters, key, value, headers=headers)
-            for name, part in state:
-                send(producer, settings.state, name, part, partition=self._shard)
-            producer.commit_transaction(_COMMIT_SECONDS)
+        try:
+            with translated("commit"):
+                producer.begin_transaction()
+                for records in effects.records:
+                    send_all(producer, *records)
+                for key, value, headers in effects.dead_letters:
+                    send(producer, settings.dead_letters, key, value, headers=headers)
+                for name, part in state:
+                    send(producer, settings.state, name, part, partition=self._shard)
+                producer.commit_transaction(_COMMIT_SECONDS)
+        except UnavailableError:
+            self._allowance.note_failure()
+            raise
+        self._allowance.note_commit(effects.nbytes + sum(map(_size, state)), time.monotonic() - started)
+
+    def commit_in_pieces(self, state: Iterable[Record], keep_going: Callable[[], bool]) -> None:
+        """For records that need not land together."""
+        piece, nbytes = [], 0
+        for record in state:
+            piece.append(record)
+            nbytes += _size(record)
+            if nbytes >= self._allowance.nbytes:
+                self.commit(piece)
+                piece, nbytes = [], 0
+                if not keep_going():
+                    raise UnavailableError("the shard is no longer this replica's")
+        if piece:
+            self.commit(piece)
 
     def close(self) -> None:
         self._producer.purge(blocking=False)
+
+
+def _size(record: Record) -> int:
+    key, value = record
+    return len(key) + len(value or b"") + _RECORD_OVERHEAD_BYTES

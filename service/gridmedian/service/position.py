@@ -1,27 +1,38 @@
-"""Where in its input a shard is: the record that every commit stores, and where to go on from it."""
+"""Where in its input a shard is: the part that every commit stores, and where to go on from it."""
 
 import logging
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from gridmedian.errors import InputError
-from gridmedian.kafka.store import Store
+from gridmedian.kafka.source import Place
+from gridmedian.migration import OWNER_KEY, read_owner
 from gridmedian.service.context import Context
-from gridmedian.stream.job import check_unchanged
-from gridmedian.stream.state import encode_name
+from gridmedian.stream.ledger import read_record
+from gridmedian.stream.parts import blaming, encode_name
+from gridmedian.stream.task import check_unchanged
 
-POSITION = ("shard",)
-# It is the last record of every commit, and a transaction marker follows it.
-_TAIL_RECORDS = 4
+POSITION = ("position",)
+# Every commit ends with it, the manifest and a transaction marker.
+_TAIL_RECORDS = 6
 log = logging.getLogger(__name__)
 
 
-class Position(NamedTuple):
+class Position(msgspec.Struct):
     settings: dict[str, Any]
     """Those that the stored state depends on."""
     has_models: bool
     topic_id: str
-    offsets: dict[int, int]
-    messages: int
+    places: dict[int, Place]
+    commits: int
+    """How many there have been. The group's offsets repeat it, and so show when the state has been lost."""
+
+    @classmethod
+    def of_format_1(cls, shard: dict[str, Any]) -> "Position":
+        with blaming(("shard",)):
+            places = {partition: Place(offset) for partition, offset in shard["offsets"].items()}
+            return cls(shard["settings"], shard["has_models"], shard["topic_id"], places, commits=0)
 
 
 def binding(context: Context, has_models: bool) -> dict[str, Any]:
@@ -30,47 +41,58 @@ def binding(context: Context, has_models: bool) -> dict[str, Any]:
     return {"input_topic": settings.events, "scale_out": settings.scale_out, **own}
 
 
-def check_early(context: Context) -> None:
-    """Refuse settings that do not fit before joining the group, or a standby would fail only when it is needed."""
-    key = encode_name(POSITION)
+def look_for_models(context: Context) -> None:
+    """If any shard has stored models, these settings must fit them, and are known to read the input."""
     for shard in range(context.shards):
-        if value := context.cluster.read_tail(context.settings.state, shard, _TAIL_RECORDS).get(key):
-            stored = Position(**Store().read({key: value})[POSITION])
-            if stored.has_models:
-                return check_unchanged(stored.settings, binding(context, has_models=True))
-    return None
+        tail, stored = context.cluster.read_tail(context.settings.state, shard, _TAIL_RECORDS), None
+        if value := tail.get(encode_name(POSITION)):
+            stored = read_record(POSITION, value).take(POSITION, Position)
+        elif value := tail.get(OWNER_KEY):
+            stored = Position.of_format_1(read_owner(value))
+        if stored and stored.has_models:
+            check_unchanged(stored.settings, binding(context, has_models=True))
+            context.proven.set()
+            return
 
 
-def resumable(context: Context, part: dict[str, Any] | None, topic_id: str) -> Position | None:
+def resumable(context: Context, stored: Position | None, topic_id: str) -> Position | None:
     """None on a first start. Until there are models, a start on another input or with another --from is one too."""
-    if part is None:
-        return None
-    stored = Position(**part)
-    current = binding(context, stored.has_models)
-    if not stored.has_models:
-        return stored if (stored.settings, stored.topic_id) == (current, topic_id) else None
-    check_unchanged(stored.settings, current)
-    return stored
+    if stored is None or stored.has_models:
+        return stored
+    return stored if (stored.settings, stored.topic_id) == (binding(context, has_models=False), topic_id) else None
 
 
-def starting_offsets(context: Context, stored: Position | None, topic_id: str, ends: dict[int, int]) -> dict[int, int]:
-    """The stored offsets, once it is sure that nothing after them has been lost."""
+def starting_places(context: Context, stored: Position | None, topic_id: str, ends: dict[int, int]) -> dict[int, Place]:
+    """The stored places, once it is sure that nothing after them has been lost."""
     topic, at_end = context.settings.events, stored is None and context.settings.start == "latest"
-    offsets = dict(sorted(context.cluster.offsets(topic, ends, latest=at_end, committed=True).items()))
+    offsets = context.cluster.offsets(topic, ends, latest=at_end, committed=True)
+    starts = {partition: Place(offset) for partition, offset in sorted(offsets.items())}
     if stored is None:
-        return offsets
+        return starts
     if stored.topic_id != topic_id:
         _gap(context, f"topic {topic} has been deleted and made anew")
-        return offsets
-    for partition, first in offsets.items():
-        # A partition that has been added since began at 0.
-        wanted, end = stored.offsets.get(partition, 0), ends[partition]
-        if wanted < first:
-            _gap(context, f"offsets {wanted} to {first - 1} of {topic}[{partition}] expired before they were read")
-        elif wanted > end:
-            _gap(context, f"{topic}[{partition}] was read up to offset {wanted}, but now ends at {end}")
-        offsets[partition] = max(min(wanted, end), first)
-    return offsets
+        return starts
+    # A partition that has been added since began at 0.
+    return {
+        partition: _checked(context, partition, stored.places.get(partition, Place(0)), first.offset, ends[partition])
+        for partition, first in starts.items()
+    }
+
+
+def _checked(context: Context, partition: int, wanted: Place, first: int, end: int) -> Place:
+    topic = context.settings.events
+    name = f"{topic}[{partition}]"
+    if wanted.offset < first:
+        _gap(context, f"offsets {wanted.offset} to {first - 1} of {name} expired before they were read")
+        return Place(first)
+    rewritten = context.cluster.first_rewritten(topic, partition, range(first, min(wanted.offset, end)), wanted.epoch)
+    if rewritten is not None:
+        _gap(context, f"{name} was read up to offset {wanted.offset}, but has been cut back to {rewritten} and regrown")
+        return Place(rewritten)
+    if wanted.offset > end:
+        _gap(context, f"{name} was read up to offset {wanted.offset}, but now ends at {end}")
+        return Place(end)
+    return wanted
 
 
 def _gap(context: Context, what: str) -> None:

@@ -1,47 +1,55 @@
-"""Telling people about rejected messages, without a line for each."""
+"""Telling people about rejected messages and distrusted times, without a line for each."""
 
 import logging
-import math
+import threading
 from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
-from gridmedian.batch import Reject
-from gridmedian.errors import SettingsError
+from gridmedian.monitoring.logs import Sparingly
+from gridmedian.stream.output import Output
 
 PROBATION_MESSAGES = 1000
-_LOG_SECONDS = 30
+# Fewer rejected messages in a row are no sign that all are.
+_ALL_AFTER = 10
 log = logging.getLogger(__name__)
 
 
 class Rejections:
-    def __init__(self, shard: int, proven: bool) -> None:
-        self.proven = proven
-        """Whether these settings have ever read a tuple. Until then nothing is committed."""
-        self._shard, self._failed = shard, 0
+    def __init__(self, shard: int, proven: threading.Event) -> None:
+        self._shard, self._proven, self._lines = shard, proven, Sparingly(log)
+        self._failed_in_a_row, self._example = 0, ""
         self._counts: Counter[str] = Counter()
-        self._logged_at: dict[tuple[str, bool], float] = {}
 
-    def note(self, rejects: list[Reject], any_usable: bool, now: float) -> None:
-        self.proven |= any_usable
-        counts = Counter(reject.reason for reject in rejects)
+    @property
+    def failure(self) -> str | None:
+        """Why the shard reads no more, as long as these settings have not read a tuple on any shard."""
+        if self._failed_in_a_row < PROBATION_MESSAGES or self._proven.is_set():
+            return None
+        count = self._failed_in_a_row
+        return f"the first {count:,} messages were all rejected, so nothing was committed: {self._example}"
+
+    def note(self, out: Output, messages: Sequence[Any]) -> None:
+        for doubt in out.doubts:
+            where = {"shard": self._shard, "partition": messages[doubt.origin].partition(), "key": doubt.key}
+            facts = where | {"jump_seconds": doubt.jump / 1000, "detail": doubt.detail}
+            self._lines.write(logging.WARNING, "distrusted a time", doubt.verdict, facts)
+        if out.accepted:
+            self._proven.set()
+            self._failed_in_a_row = 0
+        else:
+            self._failed_in_a_row += len({reject.origin for reject in out.rejects})
+        counts = Counter(reject.reason for reject in out.rejects)
         self._counts.update(counts)
-        self._failed = 0 if any_usable else self._failed + len({reject.origin for reject in rejects})
-        everything = self._failed >= (10 if self.proven else 1)
-        for reason, _ in counts.most_common():
-            example = next(reject.detail for reject in rejects if reject.reason == reason)
-            if not self.proven and self._failed >= PROBATION_MESSAGES:
-                raise SettingsError(
-                    f"the first {self._failed:,} messages were all rejected, so nothing was committed: {example}"
-                )
-            if now - self._logged_at.get((reason, everything), -math.inf) >= _LOG_SECONDS:
-                self._logged_at[reason, everything] = now
-                facts = {
-                    "shard": self._shard,
-                    "reason": reason,
-                    "count": self._counts.pop(reason),
-                    "example": example,
-                }
-                if not everything:
-                    log.warning("rejected tuples", extra=facts)
-                else:
-                    waiting = "" if self.proven else "; nothing is committed until one is usable"
-                    log.error(f"every message is being rejected{waiting}", extra=facts)
+        for reason, _ in reversed(counts.most_common()):
+            self._example = next(reject.detail for reject in out.rejects if reject.reason == reason)
+            facts = {"shard": self._shard, "reason": reason, "count": self._counts[reason], "example": self._example}
+            if self._lines.write(*self._level_and_event(), reason, facts):
+                del self._counts[reason]
+
+    def _level_and_event(self) -> tuple[int, str]:
+        if not self._proven.is_set():
+            return logging.ERROR, "every message is being rejected; nothing is committed until one is usable"
+        if self._failed_in_a_row >= _ALL_AFTER:
+            return logging.ERROR, "every message is being rejected"
+        return logging.WARNING, "rejected tuples"

@@ -1,169 +1,190 @@
 """A shard: some input partitions, the models they feed, a state partition and a transactional id."""
 
 import logging
-import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from gridmedian.batch import Batch, Decoded
+from gridmedian.batch import Decoded
 from gridmedian.errors import UnavailableError
 from gridmedian.kafka.source import Fetched, Source
-from gridmedian.kafka.store import Store
-from gridmedian.monitoring.metrics import ShardStatus
+from gridmedian.service.allowance import Allowance
 from gridmedian.service.context import Context
+from gridmedian.service.delivery import Delivery
 from gridmedian.service.idleness import Idleness
 from gridmedian.service.intake import Intake
-from gridmedian.service.origins import Origins
 from gridmedian.service.outbox import Outbox
-from gridmedian.service.position import POSITION, Position, binding, resumable, starting_offsets
+from gridmedian.service.position import POSITION, Position, binding, resumable, starting_places
 from gridmedian.service.rejections import Rejections
+from gridmedian.service.restore import restore
 from gridmedian.service.timing import Cadence, Countdown
-from gridmedian.stream.clock import Patience
-from gridmedian.stream.output import Output
-from gridmedian.stream.pipeline import HEAD, Pipeline
+from gridmedian.stream.clock_rules import Silence
+from gridmedian.stream.output import Limit, Output
+from gridmedian.stream.pipeline import Pipeline
 
-_RETRY_SECONDS = 1.0
+_REGISTRY_RETRY_SECONDS = 0.25
 log = logging.getLogger(__name__)
+Turns = Iterator[bool]
+"""Work that gives way after each bounded piece, and says whether more is at hand."""
 
 
 class Shard:
     """After an UnavailableError it is spent, and must be opened again."""
 
-    def __init__(self, context: Context, number: int, keep_going: Callable[[], bool]) -> None:
+    def __init__(self, context: Context, number: int, allowance: Allowance, keep_going: Callable[[], bool]) -> None:
         """Take the shard over: fence first, and only then read the state, which can no longer change."""
         settings, cluster, job = context.settings, context.cluster, context.job
-        self._context, self._number = context, number
-        self._outbox, self._store = Outbox(cluster.clients, settings, number), Store()
-        parts = self._store.read(cluster.read_compacted(settings.state, number, keep_going))
-        self.input = context.describe_input()
-        partitions = [number] if settings.scale_out else list(range(self.input.partitions))
+        self._context, self._number, self._allowance = context, number, allowance
+        self._outbox = Outbox(cluster.clients, settings, number, allowance)
+        self.topics = context.describe_topics()
+        self._ledger, position, self.pipeline = restore(context, number, self._outbox, keep_going)
+        partitions = [number] if settings.scale_out else list(range(self.topics.partitions))
         read_ends = partial(cluster.offsets, settings.events, latest=True)
-        stored, ends = resumable(context, parts.get(POSITION), self.input.topic_id), read_ends(partitions)
-        self._offsets = self.committed = starting_offsets(context, stored, self.input.topic_id, ends)
-        self._pipeline = Pipeline.restore(job, parts, time.perf_counter) if HEAD in parts else None
-        self._origins = Origins(stored.messages if stored else 0, parts)
-        self._intake = Intake(settings, job.fields, context.registry, self._pipeline.names if self._pipeline else None)
-        self._rejections = Rejections(number, proven=self._pipeline is not None)
-        now, patience = time.monotonic(), settings.preview_after.seconds
+        stored, ends = resumable(context, position, self.topics.input_id), read_ends(partitions)
+        self._places = starting_places(context, stored, self.topics.input_id, ends)
+        self.committed, self.commits = self._offsets(), position.commits if position else 0
+        self.rejections = Rejections(number, context.proven)
+        if self.pipeline:
+            context.proven.set()
+        now = time.monotonic()
+        self._intake = Intake(settings, job.fields, context.registry, self.pipeline.names if self.pipeline else None)
         self._idleness, self._cadence = Idleness(partitions, settings.idle_after.seconds, now, read_ends), Cadence(now)
-        self._silence, self._holding = Countdown(patience, now), Countdown(patience, now)
-        self._active: list[bool] = []
-        self._undecoded: Fetched | None = None
-        self._retry_at, self._unsaved = -math.inf, stored != self._position()
+        self._pause = Countdown(settings.preview_after.seconds, now)
+        self._long_silence = Countdown(max(settings.preview_after.seconds, settings.idle_after.seconds), now)
+        self._active: dict[int, bool] = {}
+        self.is_stored, self.is_busy, self._unsaved = False, False, True
         # At once, or a crash would move the start on, past events that came meanwhile.
-        if stored or settings.start == "latest" or self._offsets == ends:
+        if stored or settings.start == "latest" or self.committed == ends:
             self.commit()
-        self._source = Source(cluster.clients, self._offsets, ends, job.timed and not settings.time)
+        self._source = Source(cluster.clients, self._places, ends, need_stamps=job.timed)
+        self._timeout, self._turns = 0.0, self._run()
 
     def step(self, timeout: float) -> bool:
-        """Read a batch, run it, and commit if that is due. Returns whether there was work."""
-        if time.monotonic() < self._retry_at:
-            return False
-        fetched = self._undecoded or self._source.poll(
-            timeout, len(self._pipeline.keys.entries) if self._pipeline else 1
-        )
-        decoded = self._decode(fetched) if fetched.messages else None
-        if self._undecoded:
-            self.commit()
-            return False
-        now, lagging = time.monotonic(), {number for number, lag in self._source.lags().items() if lag}
-        moved = {number for number, offset in fetched.ends.items() if offset != self._offsets[number]}
-        if self._pipeline is None and decoded and len(decoded.batch):
-            self._pipeline = Pipeline(self._context.job, decoded.batch.names, time.perf_counter)
-        self._watch_partitions(lagging | moved, now)
-        if decoded:
-            self._run(decoded, fetched, now)
-        self._offsets, self._unsaved = fetched.ends, self._unsaved or bool(moved)
-        self._handle_silence(caught_up=not lagging, now=now)
-        outbox = self._outbox
-        if outbox.is_full or self._cadence.is_due(not outbox.is_empty, self._source.backlog, time.monotonic()):
-            self.commit()
-        return bool(fetched.messages) or self._source.backlog
+        """Do one bounded piece of work, and commit if that is due. Returns whether more is at hand."""
+        self._timeout = timeout
+        return next(self._turns)
 
-    def _decode(self, fetched: Fetched) -> Decoded | None:
-        """None while the registry is out of reach: the messages wait, and are not at fault."""
-        context = self._context
-        try:
-            decoded = self._intake.read(fetched, context.job.timed, self._number, context.shards)
-        except UnavailableError as error:
-            if self._undecoded is None:
-                log.warning("waiting for the registry", extra={"cause": str(error)})
-            self._undecoded, self._retry_at = fetched, time.monotonic() + _RETRY_SECONDS
-            return None
-        self._undecoded = None
+    def _run(self) -> Turns:
+        yield from self._watch_partitions(set(self._places))  # also finishes what the last owner left
+        while True:
+            keys = self.pipeline.status().keys if self.pipeline else 1
+            fetched = self._source.poll(self._timeout, keys, self._limit().tuples, self._allowance.nbytes)
+            moved = {number for number, end in fetched.ends.items() if end.offset != self._places[number].offset}
+            if moved:
+                yield from self._process(fetched, moved)
+            lagging = self._source.lagging()
+            yield from self._watch_partitions(lagging)
+            if not lagging:
+                yield from self._heed_silence()
+            self._commit_if_due(self._source.backlog)
+            yield bool(moved) or self._source.backlog
+            while self.rejections.failure:
+                yield False
+
+    def _process(self, fetched: Fetched, moved: set[int]) -> Turns:
+        decoded = yield from self._decode(fetched)
+        delivery = Delivery(fetched, decoded, self._places)
+        if self.pipeline is None and len(delivery.batch):
+            self.pipeline = Pipeline(self._context.job, delivery.batch.names)
+        # Before the batch, so that a partition that wakes holds the watermark for its own tuples.
+        yield from self._watch_partitions(self._source.lagging() | moved)
+        if self.pipeline and len(delivery.batch):
+            for countdown in (self._pause, self._long_silence):
+                countdown.wind(time.monotonic())
+            yield from self._publish(self.pipeline.process(delivery.batch, self._limit()), delivery)
+        else:
+            yield from self._publish([Output()], delivery)
+
+    def _decode(self, fetched: Fetched) -> Generator[bool, None, Decoded]:
+        """While the registry is out of reach, the messages wait: they are not at fault."""
+        context, is_first_try = self._context, True
+        while True:
+            try:
+                decoded = self._intake.read(fetched, context.job.timed, self._number, context.shards)
+                break
+            except UnavailableError as error:
+                if is_first_try:
+                    log.warning("waiting for the registry", extra={"cause": str(error)})
+            self.commit()
+            is_first_try, retry_at = False, time.monotonic() + _REGISTRY_RETRY_SECONDS
+            while time.monotonic() < retry_at:
+                yield False
         context.metrics.messages.inc(len(fetched.messages))
         context.metrics.tombstones.inc(decoded.tombstones)
         return decoded
 
-    def _watch_partitions(self, busy: set[int], now: float) -> None:
-        """Before each batch, so that a partition that wakes holds the watermark for its own tuples."""
-        if len(self._offsets) > 1 and self._context.job.timed:
-            active = self._idleness.active(busy, self._offsets, now)
-            if self._pipeline and self._pipeline.clock and active != self._active:
-                self._active = active
-                self._pipeline.clock.set_active(np.array(active))
-                self._publish(self._pipeline.settle(Patience.FULL))
+    def _heed_silence(self) -> Turns:
+        """It bears out a jump in time, and shows the open windows."""
+        if self.pipeline and self._pause.rings(time.monotonic()):
+            yield from self._publish(self.pipeline.settle(Silence.PAUSE, self._limit()))
+            yield from self._publish(self.pipeline.preview(self._limit(), changed_only=True))
+        if self.pipeline and self._long_silence.rings(time.monotonic()):
+            yield from self._publish(self.pipeline.settle(Silence.LONG, self._limit()))
 
-    def _run(self, decoded: Decoded, fetched: Fetched, now: float) -> None:
-        batch, first = decoded.batch, self._origins.first
-        self._origins.begin(fetched)
-        batch.origin = batch.origin + first
-        out = self._pipeline.update(batch) if self._pipeline and len(batch) else Output()
-        any_usable = out.accepted > 0 or len(batch) > len(out.rejects)
-        out.rejects += [reject._replace(origin=reject.origin + first) for reject in decoded.rejects]
-        self._rejections.note(out.rejects, any_usable, now)
-        self._silence.wind(now)
-        if self._holding.has_rung:
-            self._holding.wind(now)
-        self._publish(out)
+    def _watch_partitions(self, waiting: set[int]) -> Turns:
+        """Tell the pipeline which partitions are idle. A lone one is its partition 0, and never is."""
+        if self.pipeline is None:
+            return
+        active = {0: True}
+        if len(self._places) > 1 and self._context.job.timed:
+            heard = self.pipeline.take_heard_partitions()
+            active = self._idleness.active(heard, waiting, self._offsets(), time.monotonic())
+        if active != self._active:
+            self._active = active
+            self.pipeline.set_partitions(active)
+            yield from self._publish(self.pipeline.settle(Silence.NONE, self._limit()))
 
-    def _handle_silence(self, caught_up: bool, now: float) -> None:
-        """A trickle stops holding tuples for votes that are slow to come, and silence shows the open windows."""
-        if not (caught_up and self._held):
-            self._holding.wind(now)
-        silent = caught_up and self._silence.rings(now)
-        if self._pipeline and self._held and (silent or self._holding.rings(now)):
-            self._publish(self._pipeline.settle(Patience.QUIET))
-        if self._pipeline and silent:
-            self._publish(self._pipeline.preview(changed_only=True))
+    def _publish(self, outputs: Iterable[Output], delivery: Delivery | None = None) -> Turns:
+        started = time.perf_counter()
+        for out in outputs:
+            seconds = time.perf_counter() - started
+            if delivery:
+                self._places, out.rejects = delivery.advance(out.remaining, out.rejects)
+                self.rejections.note(out, delivery.messages)
+            self._outbox.add(out, self._context.encoders, delivery)
+            self._context.metrics.observe(self._number, out, seconds)
+            self._unsaved, self.is_busy = True, not out.is_last
+            if self.is_busy:
+                self._commit_if_due(backlog=True)
+                yield True
+            started = time.perf_counter()
 
-    @property
-    def _held(self) -> Batch | None:
-        return self._pipeline.clock.held if self._pipeline and self._pipeline.clock else None
+    def _limit(self) -> Limit:
+        features = len(self.pipeline.names) if self.pipeline else 1
+        return self._allowance.limit(self._context.result_bytes(features))
 
-    def _publish(self, out: Output) -> None:
-        self._outbox.add(out, self._origins, self._context.encoders)
-        self._context.metrics.observe(self._number, out)
-        self._origins.finish(self._held)
-        self._unsaved = True
+    def _offsets(self) -> dict[int, int]:
+        return {number: place.offset for number, place in self._places.items()}
 
-    def _position(self) -> Position:
-        has_models = self._pipeline is not None
-        settings = binding(self._context, has_models)
-        return Position(settings, has_models, self.input.topic_id, self._offsets, self._origins.first)
+    def _commit_if_due(self, backlog: bool) -> None:
+        nbytes = self._outbox.nbytes + (self.pipeline.unsaved_bytes if self.pipeline else 0)
+        is_due = self._cadence.is_due(self._outbox.nbytes > 0, backlog, time.monotonic())
+        if is_due or nbytes >= self._allowance.nbytes:
+            self.commit()
 
     def commit(self) -> None:
-        if not self._unsaved or not (self._rejections.proven or self._outbox.is_empty):
+        context, has_models, has_output = self._context, self.pipeline is not None, self._outbox.nbytes > 0
+        if not self._unsaved or (has_output and not context.proven.is_set()):
             return
         started = time.monotonic()
-        if self._context.settings.scale_out and not self._outbox.is_empty:
-            self._context.count_partitions()  # after a change, keys have moved and these results may be partial
-        changes: dict[Any, Any] = self._origins.changes() | (self._pipeline.changes() if self._pipeline else {})
-        state = list(self._store.write(changes | {POSITION: self._position()._asdict()}))
+        if context.settings.scale_out and has_output:
+            context.count_partitions()  # after a change, keys have moved and these results may be partial
+        changes: dict[Any, Any] = self.pipeline.changes() if self.pipeline else {}
+        settings = binding(context, has_models)
+        changes[POSITION] = Position(settings, has_models, self.topics.input_id, self._places, self.commits + 1)
+        state = [*self._ledger.write(changes), self._ledger.manifest()]
         self._outbox.commit(state)
-        self.committed, self._unsaved, finished = self._offsets, False, time.monotonic()
+        self.committed, self.commits = self._offsets(), self.commits + 1
+        self.is_stored, self._unsaved, finished = True, False, time.monotonic()
         self._cadence.note_commit(started, finished)
-        self._context.metrics.committed(finished - started, sum(len(value or b"") for _, value in state))
+        context.metrics.committed(finished - started, sum(len(value or b"") for _, value in state))
 
-    def status(self) -> ShardStatus:
-        self._source.refresh_positions()  # it is not polled while the registry is out of reach
-        waiting = len(self._undecoded.messages) if self._undecoded else 0
-        return ShardStatus.of(self._pipeline, sum(self._source.lags().values()) + waiting)
+    def ends(self) -> dict[int, int]:
+        """As far as the consumer has heard."""
+        return self._source.ends()
 
     def close(self) -> None:
         self._outbox.close()
         self._source.close()
+        self._turns = iter(())  # It refers back to the shard, and would keep the models in memory.

@@ -1,72 +1,142 @@
 """Event time: how far each partition has got, and so the stream, without trusting any one tuple."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 from zlib import crc32
 
+import msgspec
 import numpy as np
 
-from gridmedian.arrays import Flags, Ints
-from gridmedian.batch import Batch, concatenate
-from gridmedian.stream.voting import AYES, NEW_PARTITION, NOES, UNSET, Patience, admit
+from gridmedian.arrays import Ints
+from gridmedian.batch import Batch
+from gridmedian.spans import MAX_POSITION, Span
+from gridmedian.stream import clock_rules
+from gridmedian.stream.clock_rules import (
+    HOUR,
+    NEW_JUMP,
+    NEW_PARTITION,
+    NEW_STREAM,
+    SECOND,
+    UNSET,
+    Rules,
+    Silence,
+    Verdict,
+)
+from gridmedian.stream.parts import Columns, from_columns
+from gridmedian.stream.settings import StreamParameters
 
-__all__ = ["UNSET", "Admitted", "Clock", "Patience"]
+AUTO_GRACE = 30 * SECOND, HOUR
+"""The least and the most."""
+_ABSENT = np.empty(0, np.int64)
 
 
-class Admitted(NamedTuple):
-    batch: Batch
-    marks: Ints
-    """The stream's time when each tuple came in."""
-    strays: Batch
+class Reading(NamedTuple):
+    """A batch as the clock reads it, with room for what it finds."""
+
+    tuples: clock_rules.Tuples
+    rules: Rules
+    findings: Ints
+
+    @property
+    def verdicts(self) -> Ints:
+        return self.findings[0]  # type: ignore[no-any-return]
+
+    @property
+    def jumps(self) -> Ints:
+        return self.findings[1]  # type: ignore[no-any-return]
+
+
+class StoredClock(msgspec.Struct):
+    stream: Columns
+    partitions: Columns
+    ahead: Columns
+    back: Columns
 
 
 class Clock:
-    def __init__(self, grace: int, window: int) -> None:
-        self._grace, self._horizon = grace, grace + window
-        self.mark = UNSET
-        """The least clock of the partitions that are not idle. It never goes back."""
-        self._partitions = np.array([NEW_PARTITION])
-        self._active = np.ones(1, np.bool_)
-        self.held: Batch | None = None
-        self._votes = np.zeros((0, 3), np.int64)
+    def __init__(self, settings: StreamParameters, window: int, wall: Callable[[], int]) -> None:
+        grace, max_ahead = settings.grace, settings.max_ahead
+        self._graces = (grace.length, grace.length) if isinstance(grace, Span) else AUTO_GRACE
+        self._max_ahead = max_ahead.length if isinstance(max_ahead, Span) else MAX_POSITION
+        self._window, self._wall = window, wall
+        self._state = clock_rules.State(NEW_STREAM.copy(), NEW_PARTITION.copy(), NEW_JUMP.copy(), NEW_JUMP.copy())
+        self._state.stream["grace"] = self._graces[0]
 
-    def set_active(self, active: Flags) -> None:
+    @property
+    def time(self) -> int | None:
+        time = self._stream("time")
+        return None if time == UNSET else time
+
+    @property
+    def watermark(self) -> int:
+        """Windows that end by then are closed. It goes back only when the clock does."""
+        return self._stream("watermark")
+
+    @property
+    def grace(self) -> int:
+        return self._stream("grace")
+
+    def set_partitions(self, active: Mapping[int, bool]) -> None:
         """Say which partitions there are, and which of them are not idle."""
-        added = np.tile(NEW_PARTITION, (max(len(active) - len(self._partitions), 0), 1))
-        self._partitions = np.concatenate((self._partitions, added))
-        self._active = np.zeros(len(self._partitions), np.bool_)
-        self._active[: len(active)] = active
+        stream, partitions, ahead, back = self._state
+        if (added := max(active) + 1 - len(partitions)) > 0:
+            partitions = _extended(partitions, NEW_PARTITION, added)
+            self._state = clock_rules.State(
+                stream, partitions, _extended(ahead, NEW_JUMP, added), _extended(back, NEW_JUMP, added)
+            )
+        partitions["is_active"] = [active.get(number, False) for number in range(len(partitions))]
 
-    def plausible_held(self) -> Batch | None:
-        return self.held and self.held.without(self._votes[:, NOES] > self._votes[:, AYES])
+    def take_heard(self) -> set[int]:
+        """The partitions whose tuples have counted for the clock since the last call."""
+        heard = set(np.flatnonzero(self._state.partitions["is_heard"]).tolist())
+        self._state.partitions["is_heard"] = False
+        return heard
 
-    def admit(self, batch: Batch, patience: Patience = Patience.FULL) -> Admitted:
-        if self.held is not None:
-            batch = concatenate([self.held, batch]) if len(batch) else self.held
-        assert batch.time is not None
-        sources = np.zeros(len(batch), np.int64) if batch.partition is None else batch.partition
+    def read(self, batch: Batch) -> Reading:
         digests = np.array([crc32(key.encode(errors="replace")) for key in batch.keys], np.int64)
-        keys = sources if batch.key is None else digests[batch.key]
-        limits = self._grace, self._horizon, int(patience)
-        order, marks, strays, held, self._votes, self.mark = admit(
-            batch.time, sources, keys, self._votes, self._partitions, self._active, self.mark, *limits
+        times, arrivals, partitions, keys = (
+            _ABSENT if column is None else column for column in (batch.time, batch.arrival, batch.partition, batch.key)
         )
-        self.held = _with_only_its_keys(batch.take(held)) if len(held) else None
-        in_order = not len(order) or (order[-1] == len(order) - 1 and bool((order[1:] > order[:-1]).all()))
-        return Admitted(batch.take(slice(len(order)) if in_order else order), marks, batch.take(strays))
+        if len(partitions) and partitions.max() >= len(self._state.partitions):
+            raise ValueError("a tuple is from a partition that set_partitions did not name")
+        findings = np.full((2, len(batch)), Verdict.PLAIN.value)
+        return Reading(clock_rules.Tuples(times, arrivals, partitions, keys, digests), self._rules(), findings)
 
-    def export(self) -> list[Any]:
-        held = self.held and [getattr(self.held, name) for name in Batch.__slots__]
-        return [self.mark, self._partitions.copy(), self._votes, held]
+    def advance(self, reading: Reading, start: int, stop: int, calm: tuple[int, int]) -> int:
+        """Judge rows until the watermark leaves the range `calm`. Returns the row after the last one judged."""
+        return clock_rules.advance(self._state, reading.rules, reading.tuples, start, stop, calm, reading.findings)
 
-    def load(self, stored: list[Any]) -> None:
-        self.mark, self._partitions, self._votes, held = stored
-        self._active = np.ones(len(self._partitions), np.bool_)
-        self.held = held and Batch(tuple(held[0]), *held[1:])
+    def settle(self, silence: Silence) -> None:
+        clock_rules.settle(self._state, self._rules(), int(silence))
+
+    def reaches(self, watermark: int) -> int:
+        """No tuple before this time takes the watermark that far, or is ahead of its arrival."""
+        partitions = self._state.partitions
+        if (self._state.ahead["support"] > 0).any():
+            return UNSET
+        grace_may_fall_at = max(self._stream("grace_period_end"), watermark + self._graces[0])
+        unwitnessed = self._max_ahead == MAX_POSITION or partitions["runs_ahead"].all()
+        return min(watermark + self.grace, grace_may_fall_at, MAX_POSITION if unwitnessed else self._wall())
+
+    def store(self) -> StoredClock:
+        return StoredClock(*(rows.copy() for rows in self._state))
+
+    def load(self, stored: StoredClock) -> None:
+        self._state = clock_rules.State(
+            from_columns(stored.stream, NEW_STREAM.dtype),
+            from_columns(stored.partitions, NEW_PARTITION.dtype),
+            from_columns(stored.ahead, NEW_JUMP.dtype),
+            from_columns(stored.back, NEW_JUMP.dtype),
+        )
+        # The setting may have changed.
+        self._state.stream["grace"] = np.clip(self.grace, *self._graces)
+
+    def _stream(self, name: str) -> int:
+        return int(self._state.stream[name][0])
+
+    def _rules(self) -> Rules:
+        return Rules(*self._graces, self._max_ahead, self._window, self._wall())
 
 
-def _with_only_its_keys(batch: Batch) -> Batch:
-    if batch.key is None:
-        return batch
-    used, codes = np.unique(batch.key, return_inverse=True)
-    return replace(batch, key=codes, keys=[batch.keys[code] for code in used.tolist()])
+def _extended(rows: clock_rules.Records, new: clock_rules.Records, count: int) -> clock_rules.Records:
+    return np.concatenate((rows, new.repeat(count)), dtype=rows.dtype)

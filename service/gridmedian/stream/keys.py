@@ -1,171 +1,137 @@
-"""The models of every live key: who gets in, what they cost, and what of them has changed."""
+"""The models of every live key: what they cost, and what of them has changed."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
+import msgspec
 
-from gridmedian.arrays import Ints, kernel
-from gridmedian.batch import Batch
-from gridmedian.kmedian.model import Model
-from gridmedian.kmedian.plan import Plan
-from gridmedian.stream.job import Job
-from gridmedian.stream.state import Name
+from gridmedian.stream.calendar import Calendar
+from gridmedian.stream.engine import Engine, Key
+from gridmedian.stream.parts import Name, Part, Parts, blaming
 
-if TYPE_CHECKING:
-    from gridmedian.subspace.model import SubspaceModel
+KEY = "model"
+"""The names of a key's parts start with this and the key."""
+# An entry with its text, its place in the tables, and what is remembered of its stored parts.
+_ENTRY_BYTES = 1000
+# The small parts that every changed key writes again.
+_HEAD_BYTES = 400
 
-Key = str | None
+
+class StoredKey(msgspec.Struct):
+    last_seen: int
 
 
 @dataclass(slots=True)
 class Entry:
     key: Key
-    kmedian: Model | None = None
-    subspace: "SubspaceModel | None" = None
+    models: dict[str, Any] = field(default_factory=dict)
+    """By the engine's name."""
     last_seen: int = 0
     """The number of this key's last tuple in the whole stream."""
     nbytes: int = 0
-
-    def parts(self) -> dict[Name, Any]:
-        parts = self.kmedian.parts() if self.kmedian else {}
-        parts["seen",] = self.last_seen
-        if self.subspace:
-            parts |= {("subspace", name): array for name, array in self.subspace.export().items()}
-        return parts
+    saved: dict[str, dict[Name, Part]] | None = None
+    """Each engine's parts as they were last stored."""
+    written_when_saved: int = 0
+    unsaved_bytes: int = 0
 
 
-@dataclass
 class KeyTable:
-    job: Job
-    names: tuple[str, ...]
-    plan: Plan | None
-    entries: dict[Key, Entry] = field(default_factory=dict)
-    nbytes: int = 0
-    first_free_id: int = 0
-    """Above every id of a model that is gone, so that a key that comes back reuses none."""
-    unpreviewed: set[Key] = field(default_factory=set)
-    _unsaved: set[Key] = field(default_factory=set)
-    _saved: dict[Key, dict[Name, Any]] = field(default_factory=dict)
+    def __init__(self, engines: Sequence[Engine], calendar: Calendar | None) -> None:
+        self.entries: dict[Key, Entry] = {}
+        self.nbytes = 0
+        self.unsaved_bytes = 0
+        """About how much `changes` would hold."""
+        self.first_free_id = 0
+        """Above every id of a model that is gone, so that a key that comes back reuses none."""
+        self.unpreviewed: set[Key] = set()
+        self._engines, self._calendar = engines, calendar
+        self._unsaved: dict[Key, Entry] = {}
 
-    def refusal(self) -> str | None:
-        """Why there is no room for another key."""
-        stream = self.job.stream
-        if len(self.entries) >= stream.max_keys:
-            return f"a new key, and max_keys ({stream.max_keys:,}) is reached"
-        if self.entries and self.nbytes >= stream.max_memory * 1e6:
-            return f"a new key, and max_memory ({stream.max_memory:g} MB) is reached"
-        return None
-
-    def open(self, key: Key, first_open: int) -> Entry:
+    def open(self, key: Key) -> Entry:
         """The key's entry, with a model for each engine."""
-        entry = self.entries.get(key) or self.entries.setdefault(key, Entry(key))
-        if self.plan and entry.kmedian is None:
-            entry.kmedian = Model(self.plan, key, first_open, self.first_free_id)
-        if self.job.subspace and entry.subspace is None:
-            from gridmedian.subspace.model import SubspaceModel  # its kernels load only if it runs
-
-            settings = self.job.subspace, self.names, self.job.subspace_step, self.job.stream.bounds
-            entry.subspace = SubspaceModel(*settings, key, self.first_free_id)
+        entry = self.entries.get(key)
+        if entry is None:
+            # One that has gone since the last save still knows which of its parts are stored.
+            entry = self.entries[key] = self._unsaved.get(key) or Entry(key)
+        if len(entry.models) < len(self._engines):
+            for engine in self._engines:
+                if engine.name not in entry.models:
+                    entry.models[engine.name] = engine.new_model(key, self.first_free_id, self._calendar)
         self.unpreviewed.add(key)
         return entry
 
     def touch(self, entry: Entry) -> None:
-        """Note that the entry has changed, and forget it if nothing is left of it."""
-        nbytes = (entry.kmedian.nbytes if entry.kmedian else 0) + (entry.subspace.nbytes if entry.subspace else 0)
+        """Note that the entry has changed, and forget it if no model is left."""
+        nbytes = written = 0
+        for model in entry.models.values():
+            nbytes += model.nbytes
+            written += model.written_bytes
+        unsaved = _HEAD_BYTES + min(max(written - entry.written_when_saved, 0), nbytes)
+        if entry.models:
+            nbytes += _ENTRY_BYTES + len(entry.key or "")
         self.nbytes += nbytes - entry.nbytes
-        entry.nbytes = nbytes
-        if entry.kmedian or entry.subspace or entry.key in self._saved:
-            self._unsaved.add(entry.key)
-        else:
-            self._unsaved.discard(entry.key)
-        if not (entry.kmedian or entry.subspace):
+        self.unsaved_bytes += unsaved - entry.unsaved_bytes
+        entry.nbytes, entry.unsaved_bytes = nbytes, unsaved
+        self._unsaved[entry.key] = entry
+        if not entry.models:
             del self.entries[entry.key]
             self.unpreviewed.discard(entry.key)
+            if entry.saved is None:
+                del self._unsaved[entry.key]
+                self.unsaved_bytes -= unsaved
 
-    def drop(self, entry: Entry, subspace_too: bool) -> None:
-        models = entry.kmedian, entry.subspace if subspace_too else None
-        self.first_free_id = max([self.first_free_id, *(model.next_id for model in models if model)])
-        entry.kmedian, entry.subspace = None, None if subspace_too else entry.subspace
+    def drop(self, entry: Entry, engine: str) -> None:
+        self.first_free_id = max(self.first_free_id, entry.models.pop(engine).next_id)
+        entry.written_when_saved = 0
         self.touch(entry)
 
     def in_order(self) -> list[Entry]:
         """By key, since the order in which keys came can depend on batching and restarts."""
         return sorted(self.entries.values(), key=lambda entry: entry.key or "")
 
-    def parts(self) -> dict[Name, Any]:
-        return {
-            ("key", key, *name): part
-            for key, entry in self.entries.items()
-            for name, part in entry.parts().items()
-            if part is not None
-        }
+    def parts(self) -> dict[Name, Part]:
+        parts: dict[Name, Part] = {}
+        for key, entry in self.entries.items():
+            parts[KEY, key] = StoredKey(entry.last_seen)
+            for engine, model in entry.models.items():
+                parts |= {(KEY, key, engine, *name): part for name, part in model.parts().items()}
+        return parts
 
-    def changes(self) -> dict[Name, Any]:
+    def changes(self) -> dict[Name, Part | None]:
         """The parts that are new since the last call; None for those that are gone."""
-        changes: dict[Name, Any] = {}
-        for key in self._unsaved:
-            before, entry = self._saved.pop(key, {}), self.entries.get(key)
-            after = entry.parts() if entry else {}
-            changes |= {("key", key, *name): None for name in before.keys() - after.keys()}
-            changes |= {("key", key, *name): part for name, part in after.items() if before.get(name) is not part}
-            if entry:
-                self._saved[key] = _to_compare_with(after)
-        self._unsaved.clear()
+        changes: dict[Name, Part | None] = {}
+        for key, entry in self._unsaved.items():
+            changes[KEY, key] = StoredKey(entry.last_seen) if entry.models else None
+            saved, current = entry.saved or {}, _note_saved(entry)
+            for engine in saved.keys() | current.keys():
+                before, after = saved.get(engine, {}), current.get(engine, {})
+                changes |= {(KEY, key, engine, *name): None for name in before.keys() - after.keys()}
+                changes |= {
+                    (KEY, key, engine, *name): new for name, new in after.items() if before.get(name) is not new
+                }
+        self._unsaved, self.unsaved_bytes = {}, 0
         return changes
 
-    def load(self, parts: Mapping[Name, Any]) -> None:
-        by_key: dict[Key, dict[Name, Any]] = defaultdict(dict)
-        for name, part in parts.items():
-            if name[0] == "key":
-                by_key[name[1]][name[2:]] = part
-        for key, own in by_key.items():
-            entry = self.open(key, 0)
-            entry.last_seen = own["seen",]
-            if entry.kmedian and ("model",) in own:
-                entry.kmedian.load(own)
-            else:
-                entry.kmedian = None
-            if entry.subspace:
-                entry.subspace.load({name[1]: part for name, part in own.items() if name[0] == "subspace"})
+    def load(self, parts: Parts) -> None:
+        by_key = parts.split(KEY)
+        while by_key:
+            key, own = by_key.popitem()
+            entry = self.entries[key] = Entry(key, last_seen=own.take((), StoredKey).last_seen)
+            by_engine = own.split()
+            for engine in self._engines:
+                if stored := by_engine.get(engine.name):
+                    model = entry.models[engine.name] = engine.new_model(key, 0, self._calendar)
+                    with blaming(stored.prefix):
+                        model.load(stored)
+            self.unpreviewed.add(key)
             self.touch(entry)
-            self._saved[key] = _to_compare_with(entry.parts())
-        self._unsaved.clear()
+            _note_saved(entry)
+        self._unsaved, self.unsaved_bytes = {}, 0
 
 
-def _to_compare_with(parts: Mapping[Name, Any]) -> dict[Name, Any]:
-    """Subspace arrays are copies, so only their names are kept: the arrays would double that engine's memory."""
-    return {name: name[0] == "subspace" or part for name, part in parts.items()}
-
-
-def group_by_key(batch: Batch, start: int, stop: int) -> Iterator[tuple[Key, Ints]]:
-    """Each key's rows from start to stop, in order. Keys come in the order of their first row."""
-    if batch.key is None:
-        yield None, np.arange(start, stop)
-        return
-    rows, codes, ends = _group(batch.key, start, stop, len(batch.keys))
-    begin = 0
-    for code, end in zip(codes.tolist(), ends.tolist(), strict=True):
-        yield batch.keys[code], rows[begin:end]
-        begin = end
-
-
-@kernel
-def _group(codes: Ints, start: int, stop: int, distinct: int) -> tuple[Ints, Ints, Ints]:
-    places, used, count = np.zeros(distinct, np.int64), np.empty(distinct, np.int64), 0
-    for i in range(start, stop):
-        if places[codes[i]] == 0:
-            used[count] = codes[i]
-            count += 1
-        places[codes[i]] += 1
-    ends, end = np.empty(count, np.int64), 0
-    for group in range(count):
-        places[used[group]], end = end, end + places[used[group]]
-        ends[group] = end
-    rows = np.empty(stop - start, np.int64)
-    for i in range(start, stop):
-        rows[places[codes[i]]] = i
-        places[codes[i]] += 1
-    return rows, used[:count], ends
+def _note_saved(entry: Entry) -> dict[str, dict[Name, Part]]:
+    entry.saved = {engine: model.parts() for engine, model in entry.models.items()}
+    entry.written_when_saved = sum(model.written_bytes for model in entry.models.values())
+    entry.unsaved_bytes = 0
+    return entry.saved

@@ -1,32 +1,43 @@
-"""What a pipeline hands back."""
+"""What a pipeline hands back, and how much of it at a time."""
 
+import sys
+from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
-import numpy as np
+from gridmedian.batch import Batch, Reject, Scores
+from gridmedian.stream.doubts import Doubt
 
-from gridmedian.batch import NO_CENTER, UNKNOWN, Batch, Reject, Scores
-from gridmedian.kmedian.result import Result
 
-if TYPE_CHECKING:
-    from gridmedian.subspace.result import SubspaceResult
+class Limit(NamedTuple):
+    """An output ends once it has reached one of these."""
+
+    results: int = sys.maxsize
+    tuples: int = sys.maxsize
+    unsaved_bytes: int = sys.maxsize
+
+
+NO_LIMIT = Limit()
 
 
 @dataclass(slots=True)
 class Output:
-    results: list[Result] = field(default_factory=list)
-    subspace_results: list["SubspaceResult"] = field(default_factory=list)
+    results: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    """By the engine's name."""
     scores: Scores | None = None
     rejects: list[Reject] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
+    """A few examples."""
     accepted: int = 0
     stragglers: int = 0
     """Accepted tuples that came too late for some of their windows."""
-    insertion_seconds: float = 0.0
-    clustering_seconds: list[float] = field(default_factory=list)
-    """Per k-median result."""
+    remaining: Batch | None = None
+    """The batch's tuples that later outputs will cover."""
+    is_last: bool = True
 
 
-def blank_scores(batch: Batch) -> Scores:
-    n = len(batch)
-    blank = np.zeros(n, np.int64)
-    return Scores(batch, np.full(n, NO_CENTER), np.full(n, np.nan), blank, np.full(n, UNKNOWN), blank.copy())
+class Status(NamedTuple):
+    keys: int = 0
+    state_bytes: int = 0
+    event_time: int | None = None
+    grace: int | None = None

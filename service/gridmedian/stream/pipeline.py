@@ -1,276 +1,262 @@
-"""Batches in, results out: check, admit by event time, route by key, and run the engines."""
+"""Batches in, results out: check, follow event time, route by key, and run the engines."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, Self
 
+import msgspec
 import numpy as np
 
-from gridmedian.arrays import Flags, Floats, Ints
-from gridmedian.batch import Batch, Reason, Scores
-from gridmedian.kmedian.cells import pack
-from gridmedian.kmedian.model import Model
-from gridmedian.kmedian.plan import Plan
-from gridmedian.kmedian.result import Result
-from gridmedian.spans import format_time
+from gridmedian.batch import Batch, Reason
+from gridmedian.stream.calendar import Calendar
 from gridmedian.stream.checks import check, value_limits
-from gridmedian.stream.clock import UNSET, Clock, Patience
-from gridmedian.stream.job import Job, check_unchanged
-from gridmedian.stream.keys import Key, KeyTable, group_by_key
-from gridmedian.stream.output import Output, blank_scores
-from gridmedian.stream.state import Name
+from gridmedian.stream.clock import Clock
+from gridmedian.stream.clock_rules import Silence
+from gridmedian.stream.engine import CountingModel, Key, Model, Result
+from gridmedian.stream.event_time import EventTime, StoredTime
+from gridmedian.stream.grouping import group_by_key
+from gridmedian.stream.keys import Entry, KeyTable
+from gridmedian.stream.memory import MemoryGuard
+from gridmedian.stream.output import NO_LIMIT, Limit, Output, Status
+from gridmedian.stream.parts import Name, Part, Parts, blaming
+from gridmedian.stream.passage import Passage
+from gridmedian.stream.task import Task, check_unchanged
 
-HEAD = ("pipeline",)
+HEAD = ("stream",)
+# Longer runs of rows would no longer fit the processor's cache.
 _MAX_SEGMENT = 131_072
-_NO_WEIGHTS, _NO_TIMES = np.empty(0), np.empty(0, np.int64)
+Steps = Iterator[None]
+"""Work that pauses wherever the pipeline's state is whole, and so can be stored."""
 
 
-class _Columns(NamedTuple):
-    """A batch as the k-median engine packs it."""
+class Head(msgspec.Struct):
+    settings: dict[str, Any]
+    features: tuple[str, ...]
+    tuples: int
+    first_free_id: int
+    retire_before: int | None
+    time: StoredTime | None
 
-    points: Floats
-    weights: Floats
-    times: Ints
+
+def wall_clock() -> int:
+    return int(1000 * time.time())
 
 
 class Pipeline:
-    def __init__(self, job: Job, names: tuple[str, ...], now: Callable[[], float] = lambda: 0.0) -> None:
-        job.check_features(names)
-        self.job, self.names, self._now = job, names, now
-        stream, kmedian = job.stream, job.kmedian
-        self.limits = value_limits(len(names), bool(stream.geo))
-        self.plan = Plan(kmedian, names, stream.bounds, bool(stream.geo), job.solver) if kmedian else None
-        self.keys = KeyTable(job, names, self.plan)
-        self.clock = Clock(kmedian.grace.length, kmedian.window.length) if kmedian and job.timed else None
-        self._first_open = UNSET // kmedian.stride.length if kmedian and job.timed else 0
+    """A method that takes a limit yields outputs of about that size, the last one when it is done.
+
+    The state can be stored after any output. A pipeline restored from it goes on with the work that was left,
+    given the output's `remaining` tuples.
+    """
+
+    def __init__(self, task: Task, names: tuple[str, ...], wall: Callable[[], int] = wall_clock) -> None:
+        self.names, self._task = names, task
+        self._engines = task.engines(names)
+        self._limits = value_limits(len(names), bool(task.stream.geo))
+        calendar = Calendar(*task.time_windows) if task.time_windows else None
+        self._keys = KeyTable(self._engines, calendar)
+        self._memory = MemoryGuard(task.stream, self._keys)
+        self._timed = [engine.name for engine in self._engines if engine.is_timed]
+        self._time: EventTime | None = None
+        if calendar:
+            self._time = EventTime(Clock(task.stream, calendar.length, wall), calendar, self._keys, self._timed)
         self._tuples = 0
+        self._retire_before: int | None = None
 
-    def update(self, batch: Batch, patience: Patience = Patience.FULL) -> Output:
-        """Every tuple is accepted, rejected, or held by the clock until later ones vouch for its time."""
-        started, out = self._now(), Output()
-        batch = check(batch, self.limits, self.plan is None, out.rejects)
-        marks = None
-        if self.clock:
-            batch, marks, strays = self.clock.admit(batch, patience)
-            for row, time in enumerate(_times(strays).tolist()):
-                detail = f"its time, {format_time(time)}, is far ahead of the tuples that follow it"
-                out.rejects.append(strays.reject(row, Reason.FAR_AHEAD, detail))
-        out.scores = blank_scores(batch) if self.job.scoring else None
-        columns, refused, start = self._columns(batch), np.zeros(len(batch), np.bool_), 0
-        while True:
-            if self.clock:
-                self._advance(int(marks[start]) if marks is not None and start < len(batch) else self.clock.mark, out)
-            if start == len(batch):
-                break
-            stop = self._segment_end(start, len(batch), marks)
-            self._insert(batch, columns, start, stop, refused, out)
-            start = stop
-        if out.scores and refused.any():
-            out.scores = _take_scores(out.scores, np.flatnonzero(~refused))
-        out.insertion_seconds = self._now() - started - sum(out.clustering_seconds)
+    def process(self, batch: Batch, limit: Limit) -> Iterator[Output]:
+        """Every tuple is accepted or rejected."""
+        passage = self._passage(batch)
+        return self._outputs(self._process(passage, limit), passage, limit)
+
+    def update(self, batch: Batch) -> Output:
+        [out] = self.process(batch, NO_LIMIT)
         return out
 
-    def settle(self, patience: Patience) -> Output:
-        """With no new tuples: decide on held ones, and close what idle partitions no longer hold back."""
-        return self.update(Batch(self.names, np.empty((0, len(self.names))), _NO_TIMES, time=_NO_TIMES), patience)
+    def settle(self, silence: Silence, limit: Limit = NO_LIMIT) -> Iterator[Output]:
+        """With no new tuples: close what silence bears out, and what idle partitions no longer hold back."""
+        if self._time:
+            self._time.clock.settle(silence)
+        passage = self._passage(None)
+        return self._outputs(self._catch_up(passage), passage, limit)
 
-    def preview(self, changed_only: bool = False) -> Output:
+    def preview(self, limit: Limit = NO_LIMIT, changed_only: bool = False) -> Iterator[Output]:
         """The open windows, as results that are not final. Changes no model."""
-        out, waiting = Output(), self._held_rows()
-        keys = (self.keys.unpreviewed if changed_only else self.keys.entries.keys()) | waiting.keys()
-        for key in sorted(keys, key=lambda key: key or ""):
-            out.results += self._timed(self._preview_kmedian(key, waiting), out)
-            if (entry := self.keys.entries.get(key)) and entry.subspace and (result := entry.subspace.preview()):
-                out.subspace_results.append(result)
+        entries = self._keys.in_order()
         if changed_only:
-            self.keys.unpreviewed.clear()
-        return out
+            entries = [entry for entry in entries if entry.key in self._keys.unpreviewed]
+            self._keys.unpreviewed.clear()
+        passage = self._passage(None)
+        return self._outputs(self._preview(entries, passage), passage, limit)
 
-    def centers(self, key: Key) -> tuple[Floats, Ints, Floats] | None:
-        """Embedded centers, ids and scale, of the key's last final result or else of its first open window."""
-        if (entry := self.keys.entries.get(key)) and entry.kmedian and (last := entry.kmedian.last):
-            return last.centers, last.ids, last.scale
-        for result in self._preview_kmedian(key, self._held_rows()):
-            if self.plan and len(result.ids):
-                return self.plan.embed(result.centers), result.ids, np.resize(result.scale, self.plan.d)
-        return None
+    def add_untimed(self, batch: Batch) -> Output:
+        """Put tuples in their windows without the clock's hearing of them, so that none closes."""
+        passage = self._passage(batch)
+        self._insert(passage, [engine.read(passage.batch) for engine in self._engines], len(passage.batch))
+        return passage.hand_over()
 
-    def _held_rows(self) -> dict[Key, Floats]:
-        if not (held := self.clock and self.clock.plausible_held()):
-            return {}
-        columns = self._columns(held)
-        return {key: pack(*columns, rows, 0) for key, rows in group_by_key(held, 0, len(held))}
+    def set_partitions(self, active: Mapping[int, bool]) -> None:
+        """Say which partitions there are, and which are not idle. `settle` then acts on it."""
+        if self._time:
+            self._time.clock.set_partitions(active)
 
-    def _preview_kmedian(self, key: Key, held: dict[Key, Floats]) -> Iterator[Result]:
-        model = entry.kmedian if (entry := self.keys.entries.get(key)) else None
-        if self.plan and (model or key in held):
-            model = model or Model(self.plan, key, self._first_open, self.keys.first_free_id)
-            yield from model.preview(held.get(key))
+    def take_heard_partitions(self) -> set[int]:
+        """Those whose tuples have counted for event time since the last call."""
+        return self._time.clock.take_heard() if self._time else set()
+
+    def _passage(self, batch: Batch | None) -> Passage:
+        out = Output()
+        if batch is None:
+            return Passage(Batch(self.names, np.empty((0, len(self.names))), np.empty(0, np.int64)), False, out)
+        return Passage(check(batch, self._limits, self._task.allows_missing, out.rejects), self._task.scoring, out)
+
+    def _outputs(self, steps: Steps, passage: Passage, limit: Limit) -> Iterator[Output]:
+        for _ in steps:
+            if passage.has_reached(limit) or self._keys.unsaved_bytes >= limit.unsaved_bytes:
+                yield passage.hand_over(is_last=False)
+        yield passage.hand_over()
+
+    def _process(self, passage: Passage, limit: Limit) -> Steps:
+        """Segment by segment. Within one, no time window closes and no key retires."""
+        batch, event_time = passage.batch, self._time
+        columns = [engine.read(batch) for engine in self._engines]
+        reading = event_time and event_time.clock.read(batch)
+        yield from self._catch_up(passage)
+        while passage.done < len(batch):
+            stop = min(len(batch), passage.done + self._segment_length(limit))
+            if event_time and reading:
+                stop = event_time.clock.advance(reading, passage.done, stop, event_time.calendar.calm_watermarks())
+                passage.note_verdicts(reading, stop)
+                passage.refuse_late(event_time.calendar, stop)
+            self._insert(passage, columns, stop)
+            yield
+            yield from self._catch_up(passage)
+
+    def _segment_length(self, limit: Limit) -> int:
+        lengths = [_MAX_SEGMENT, limit.tuples, self._memory.safe_tuples]
+        lengths += [limit.results * engine.tuples_per_result for engine in self._engines]
+        if period := self._task.stream.retire_after:
+            lengths.append(period - self._tuples % period)
+        return min(lengths)
+
+    def _insert(self, passage: Passage, columns: list[Any], stop: int) -> None:
+        completed: list[tuple[int, str, Result]] = []
+        for key, all_rows in group_by_key(passage.batch, passage.done, stop):
+            if not len(rows := passage.not_refused(all_rows)):
+                continue
+            if refusal := self._memory.refusal(self._keys.entries.get(key), bool(self._timed)):
+                passage.refuse(rows, Reason.KEY_LIMIT, [refusal] * len(rows))
+                continue
+            entry = self._keys.open(key)
+            for engine, own in zip(self._engines, columns, strict=True):
+                model: Model = entry.models[engine.name]
+                for row, result in model.add(own, rows, passage.scores):
+                    completed.append((row, engine.name, result))
+                    self._refine(model)
+            entry.last_seen = self._tuples + int(rows[-1]) - passage.done
+            self._keys.touch(entry)
+            passage.out.accepted += len(rows)
+        # In the order of the tuples that completed them, as they would be with any other batching.
+        for _, name, result in sorted(completed, key=itemgetter(0)):
+            passage.out.results[name].append(result)
+        self._tuples += stop - passage.done
+        passage.done = stop
+        if (period := self._task.stream.retire_after) and self._tuples % period == 0:
+            self._retire_before = self._tuples - period
+
+    def _catch_up(self, passage: Passage) -> Steps:
+        """All that is due between two segments. The state shows what that is, also after a restart."""
+        if self._retire_before is not None:
+            for entry in self._keys.in_order():
+                if entry.last_seen < self._retire_before:
+                    yield from self._retire(entry, passage)
+            self._retire_before = None
+        for engine, result in self._time.close_windows() if self._time else ():
+            if result:
+                passage.out.results[engine].append(result)
+                self._refine(self.model(engine, result.key))
+            yield
+        yield from self._memory.coarsen()
+        if self._memory.is_full:
+            for entry in sorted(self._keys.entries.values(), key=lambda entry: entry.last_seen)[:-1]:
+                if self._memory.is_full:
+                    yield from self._retire(entry, passage)
+
+    def _retire(self, entry: Entry, passage: Passage) -> Steps:
+        """Unless it has time windows, which empty by themselves."""
+        if entry.models.keys().isdisjoint(self._timed):
+            for engine in list(entry.models):
+                model: CountingModel = entry.models[engine]
+                passage.out.results[engine] += model.retire()
+                self._keys.drop(entry, engine)
+            yield
+
+    def _refine(self, model: Model | None) -> None:
+        if model and self._memory.has_plenty:
+            model.refine()
+
+    def _preview(self, entries: list[Entry], passage: Passage) -> Steps:
+        for entry in entries:
+            for engine, model in entry.models.items():
+                for result in model.preview():
+                    passage.out.results[engine].append(result)
+                    yield
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._keys.entries
+
+    def model(self, engine: str, key: Key) -> Any:
+        """For questions that only one engine can answer. None if the key has no such model."""
+        entry = self._keys.entries.get(key)
+        return entry.models.get(engine) if entry else None
+
+    def status(self) -> Status:
+        status = Status(len(self._keys.entries), self._keys.nbytes)
+        return status._replace(event_time=self._time.clock.time, grace=self._time.clock.grace) if self._time else status
+
+    @property
+    def unsaved_bytes(self) -> int:
+        """About how much `changes` would hold."""
+        return self._keys.unsaved_bytes
 
     def uneventful_times(self) -> tuple[int, int]:
         """A tuple with a time in this range, for a live key, yields nothing and is not rejected."""
-        if not (self.plan and self.clock):
-            return 0, 0
-        closing, held = self._closing_mark(self.plan), self.clock.held
-        # It could release a held tuple that lies beyond, or one whose key there is no room for.
-        if held and (_times(held).max() >= closing or not self.keys.entries.keys() >= set(held.keys)):
-            return 0, 0
-        return self.plan.windows.start(self._first_open), closing
+        return self._time.uneventful_times() if self._time else (0, 0)
 
     def uneventful_tuples(self, key: Key) -> int:
         """How many valid tuples the key can take without anything coming of them."""
-        entry = self.keys.entries.get(key)
-        if not (entry and entry.kmedian) or entry.subspace or self.job.scoring or self.job.stream.retire_after:
+        entry, task = self._keys.entries.get(key), self._task
+        if not entry or len(entry.models) < len(self._engines) or task.scoring or task.stream.retire_after:
             return 0
-        return _MAX_SEGMENT if self.clock else entry.kmedian.room - 1
+        return min(model.room for model in entry.models.values()) if self._memory.has_plenty else 0
 
-    def _closing_mark(self, plan: Plan) -> int:
-        return plan.windows.end(self._first_open) + plan.parameters.grace.length
-
-    def _columns(self, batch: Batch) -> _Columns:
-        points = self.plan.embed(batch.points) if self.plan else batch.points
-        weights = _NO_WEIGHTS if batch.weight is None else batch.weight
-        return _Columns(points, weights, _times(batch) if self.clock else _NO_TIMES)
-
-    def _segment_end(self, start: int, stop: int, marks: Ints | None) -> int:
-        """Within a segment, no time window closes and no key retires."""
-        stop = min(stop, start + _MAX_SEGMENT)
-        if period := self.job.stream.retire_after:
-            stop = min(stop, start + period - self._tuples % period)
-        if self.plan and marks is not None:
-            stop = min(stop, int(marks.searchsorted(self._closing_mark(self.plan))))
-        return stop
-
-    def _insert(self, batch: Batch, columns: _Columns, start: int, stop: int, refused: Flags, out: Output) -> None:
-        results: list[tuple[int, Result]] = []
-        subspace_results: list[tuple[int, Any]] = []
-        any_late = self._reject_late(batch, start, stop, refused, out)
-        for key, rows in group_by_key(batch, start, stop):
-            if any_late and not len(rows := rows[~refused[rows]]):
-                continue
-            if key not in self.keys.entries and (refusal := self.keys.refusal()):
-                out.rejects += [batch.reject(row, Reason.KEY_LIMIT, refusal) for row in rows.tolist()]
-                refused[rows] = True
-                continue
-            entry = self.keys.open(key, self._first_open)
-            if entry.kmedian:
-                self._feed(entry.kmedian, columns, rows, results, out)
-            if entry.subspace:
-                before = entry.subspace.rows
-                for result in entry.subspace.update(batch.points.take(rows, axis=0)):
-                    subspace_results.append((rows[result.rows - before - 1], result))
-            entry.last_seen = self._tuples + int(rows[-1]) - start
-            self.keys.touch(entry)
-            out.accepted += len(rows)
-        # In the order of the tuples that closed them, as they would be with any other batching.
-        out.results += map(itemgetter(1), sorted(results, key=itemgetter(0)))
-        out.subspace_results += map(itemgetter(1), sorted(subspace_results, key=itemgetter(0)))
-        self._tuples += stop - start
-        if (period := self.job.stream.retire_after) and self._tuples % period == 0:
-            self._retire_absent(self._tuples - period, out)
-
-    def _reject_late(self, batch: Batch, start: int, stop: int, refused: Flags, out: Output) -> bool:
-        if not (self.plan and self.clock):
-            return False
-        times, windows = _times(batch)[start:stop], self.plan.windows
-        behind = int(np.count_nonzero(times < windows.end(self._first_open - 1)))
-        late = np.flatnonzero(times < windows.start(self._first_open)).tolist() if behind else []
-        for row in late:
-            detail = f"its time, {format_time(int(times[row]))}, is in no window that is still open"
-            out.rejects.append(batch.reject(start + row, Reason.LATE, detail))
-            refused[start + row] = True
-        out.stragglers += behind - len(late)
-        return bool(late)
-
-    def _feed(
-        self, model: Model, columns: _Columns, rows: Ints, results: list[tuple[int, Result]], out: Output
-    ) -> None:
-        """A count window closes on its own key's tuples, so here its rows are cut at each window's end."""
-        while len(rows):
-            room = len(rows) + 1 if self.clock else model.room
-            piece, rows = rows[:room], rows[room:]
-            if out.scores and (scored := model.score(columns.points.take(piece, axis=0))):
-                to = out.scores
-                (to.center[piece], to.distance[piece], to.feature[piece], to.outlier[piece], to.window_end[piece]) = (
-                    scored
-                )
-            model.add(pack(*columns, piece, model.tuples))
-            if len(piece) == room:
-                model.drain()
-                results += [(piece[-1], result) for result in self._timed(model.close(model.first_open + 1), out)]
-
-    def _advance(self, mark: int, out: Output) -> None:
-        """Close, for every key, the time windows that end at least the grace before the mark."""
-        assert self.plan is not None
-        first_open = self.plan.windows.first_open(mark - self.plan.parameters.grace.length)
-        if first_open <= self._first_open:
-            return
-        self._first_open, results = first_open, []
-        for entry in self.keys.in_order():
-            if model := entry.kmedian:
-                model.drain()
-                results += self._timed(model.close(first_open), out)
-                if model.is_empty:
-                    self.keys.drop(entry, subspace_too=False)
-                else:
-                    self.keys.touch(entry)
-        out.results += sorted(results, key=lambda result: result.window_end)
-
-    def _retire_absent(self, since: int, out: Output) -> None:
-        for entry in self.keys.in_order():
-            if entry.last_seen < since and not (self.clock and entry.kmedian):
-                if entry.kmedian:
-                    out.results += entry.kmedian.retire()
-                if entry.subspace and (result := entry.subspace.preview()):
-                    out.subspace_results.append(result)
-                self.keys.drop(entry, subspace_too=True)
-
-    def _timed(self, solving: Iterator[Result], out: Output) -> list[Result]:
-        results, started = [], self._now()
-        for result in solving:
-            finished = self._now()
-            results.append(result)
-            out.clustering_seconds.append(finished - started)
-            started = finished
-        return results
-
-    def _head(self) -> dict[str, Any]:
-        return {
-            "settings": self.job.binding_settings(),
-            "features": self.names,
-            "tuples": self._tuples,
-            "first_open": self._first_open,
-            "first_free_id": self.keys.first_free_id,
-            "clock": self.clock and self.clock.export(),
-        }
-
-    def parts(self) -> dict[Name, Any]:
+    def parts(self) -> dict[Name, Part]:
         """The whole state."""
-        return {HEAD: self._head(), **self.keys.parts()}
+        return {HEAD: self._head(), **self._keys.parts()}
 
-    def changes(self) -> dict[Name, Any]:
+    def changes(self) -> dict[Name, Part | None]:
         """The parts that changed since the last call, with None for those that are gone."""
-        return {HEAD: self._head(), **self.keys.changes()}
+        return {HEAD: self._head(), **self._keys.changes()}
+
+    def _head(self) -> Head:
+        return Head(
+            settings=self._task.binding_settings(),
+            features=self.names,
+            tuples=self._tuples,
+            first_free_id=self._keys.first_free_id,
+            retire_before=self._retire_before,
+            time=self._time.store() if self._time else None,
+        )
 
     @classmethod
-    def restore(cls, job: Job, parts: Mapping[Name, Any], now: Callable[[], float] = lambda: 0.0) -> "Pipeline":
-        head = parts[HEAD]
-        check_unchanged(head["settings"], job.binding_settings())
-        pipeline = cls(job, tuple(head["features"]), now)
-        pipeline._tuples, pipeline._first_open = head["tuples"], head["first_open"]
-        pipeline.keys.first_free_id = head["first_free_id"]
-        pipeline.keys.load(parts)
-        if pipeline.clock:
-            pipeline.clock.load(head["clock"])
+    def restore(cls, task: Task, parts: Parts, wall: Callable[[], int] = wall_clock) -> Self:
+        head = parts.take(HEAD, Head)
+        check_unchanged(head.settings, task.binding_settings())
+        pipeline = cls(task, head.features, wall)
+        pipeline._tuples, pipeline._retire_before = head.tuples, head.retire_before
+        pipeline._keys.first_free_id = head.first_free_id
+        if pipeline._time and head.time:
+            with blaming(HEAD):
+                pipeline._time.load(head.time)
+        pipeline._keys.load(parts)
         return pipeline
-
-
-def _times(batch: Batch) -> Ints:
-    assert batch.time is not None
-    return batch.time
-
-
-def _take_scores(scores: Scores, rows: Ints) -> Scores:
-    columns = {name: getattr(scores, name)[rows] for name in Scores.__slots__ if name != "batch"}
-    return replace(scores, batch=scores.batch.take(rows), **columns)

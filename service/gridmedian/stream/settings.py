@@ -1,11 +1,28 @@
-"""The settings that both engines share: which fields to read, and how many keys to hold."""
+"""The settings that all engines share: which fields to read, event time, and how many keys to hold."""
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
 
 from gridmedian.errors import SettingsError
-from gridmedian.kmedian.settings import name_value_pairs
+from gridmedian.spans import Span, duration_or
+
+
+def name_value_pairs(text: str) -> dict[str, str]:
+    pairs = [pair.rpartition("=") for pair in text.split(",")]
+    if not all(name for name, _, _ in pairs):
+        raise ValueError(f"expected name=value pairs separated by commas, not {text!r}")
+    return {name.strip(): value.strip() for name, _, value in pairs}
 
 
 def split_commas(value: object) -> object:
@@ -32,6 +49,8 @@ def _rising(interval: tuple[float, float]) -> tuple[float, float]:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(split_commas), AfterValidator(_distinct)]
 Bounds = Annotated[dict[str, Annotated[tuple[float, float], AfterValidator(_rising)]], BeforeValidator(_parse_bounds)]
+Grace = Annotated[Span | Literal["auto"], PlainValidator(duration_or("auto")), PlainSerializer(str)]
+MaxAhead = Annotated[Span | Literal["none"], PlainValidator(duration_or("none")), PlainSerializer(str)]
 
 
 class StreamParameters(BaseModel):
@@ -41,11 +60,24 @@ class StreamParameters(BaseModel):
     geo: Names = Field((), description="Instead, the latitude and longitude fields, in degrees. Costs are in metres.")
     time: str | None = Field(None, description="The event-time field. Default: the Kafka timestamp.")
     time_unit: Literal["s", "ms", "us", "ns"] = Field("ms", description="What a plain number in it counts since 1970.")
+    grace: Grace = Field(
+        "auto",
+        description="How long a time window waits for stragglers: a duration, or auto to follow the lateness "
+        "that is seen, from 30s to 1h.",
+    )
+    max_ahead: MaxAhead = Field(
+        Span(3_600_000, timed=True),
+        description="How far past its arrival a tuple's time may be. With none, arrival has no say in event time.",
+    )
     key: str | None = Field(None, description="Keep a model per value of this field; @key is the Kafka key.")
     weight: str | None = Field(None, description="The field that holds each tuple's weight.")
     bounds: Bounds = Field({}, description="Known ranges, as a=0:1,b=0:9. Values beyond them still count.")
     max_keys: int = Field(100_000, ge=1, description="With this many live keys, new ones are rejected.")
-    max_memory: float = Field(1024, gt=0, description="With this many MB of models, new keys are rejected.")
+    max_memory: float = Field(
+        1024,
+        gt=0,
+        description="The most MB that the models may hold. Near it they get coarser, and then new keys are rejected.",
+    )
     retire_after: int | None = Field(
         None,
         ge=1,

@@ -1,23 +1,49 @@
 """One stream's subspace clusters: cuts its rows into epochs for the tree, and answers at each step."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from gridmedian.arrays import Floats
+from gridmedian.arrays import Flags, Floats, Ints
 from gridmedian.batch import MAX_FEATURES
 from gridmedian.errors import InputError, SettingsError
+from gridmedian.stream.parts import Name, Part, Parts
 from gridmedian.subspace.identity import Identities
 from gridmedian.subspace.lattice import Lattice
 from gridmedian.subspace.report import report
 from gridmedian.subspace.result import SubspaceResult
-from gridmedian.subspace.settings import SubspaceParameters
-from gridmedian.subspace.tree import Arrays, Tree
+from gridmedian.subspace.settings import LEAST_TREE_MEMORY, SubspaceParameters
+from gridmedian.subspace.tree import MEGABYTE, StoredTree, Tree
 
 WARM_UP_ROWS = 10_000  # One epoch, and the walk counts an epoch's hits in 16 bits.
 EPOCH_ROWS = 2_500
+# Waiting rows are stored in slices, so that a commit writes only the last one again.
+_SLICE_ROWS = 256
+# Python's objects for a model.
+_OVERHEAD_BYTES = 3000
+
+
+class StoredSubspace(msgspec.Struct):
+    rows: int
+    next_id: int
+    tree_memory: float | None
+    """Where a lack of memory has lowered it."""
+    ranges: Floats
+    flat: Flags
+    ids: Ints
+    boxes: Floats
+    last_seen: Ints
+
+
+class StoredRows(msgspec.Struct):
+    rows: Floats
+
+
+def waiting_parts(rows: Floats) -> dict[Name, Part]:
+    starts = range(0, len(rows), _SLICE_ROWS)
+    return {("waiting", place): StoredRows(rows[start : start + _SLICE_ROWS]) for place, start in enumerate(starts)}
 
 
 class SubspaceModel:
@@ -48,7 +74,7 @@ class SubspaceModel:
         self._rows = 0
         # The rows that wait for the end of the warm-up or of an epoch.
         self._buffer: Floats = np.empty((0, len(names)))
-        self._waiting = 0
+        self._waiting = self.written_bytes = 0
 
     @property
     def rows(self) -> int:
@@ -61,7 +87,7 @@ class SubspaceModel:
     @property
     def nbytes(self) -> int:
         arrays = self._buffer, self._lattice.ranges, *self._identities[:3]
-        return self._tree.nbytes + sum(array.nbytes for array in arrays)
+        return self._tree.nbytes + sum(array.nbytes for array in arrays) + _OVERHEAD_BYTES
 
     def update(self, points: Floats) -> list[SubspaceResult]:
         """Take (n, d) rows, with NaN for a missing value. Returns a result for each step completed."""
@@ -74,15 +100,14 @@ class SubspaceModel:
             self._hold(points[:count], full)
             points = points[count:]
             if self._waiting == full:
-                self._tree, self._lattice = self.current()
-                self._buffer, self._waiting = np.empty((0, len(self.names))), 0
+                self._end_epoch()
             if self._rows % self.step == 0:
                 result, self._identities = self._result(final=True)
                 results.append(result)
         return results
 
-    def preview(self) -> SubspaceResult | None:
-        """The answer so far, if rows came since the last result. Changes nothing."""
+    def so_far(self) -> SubspaceResult | None:
+        """The answer, if rows came since the last result. Changes nothing."""
         return self._result(final=False)[0] if self._rows % self.step else None
 
     def current(self) -> tuple[Tree, Lattice]:
@@ -94,27 +119,54 @@ class SubspaceModel:
             tree = tree.advanced(lattice.locate(points[start : start + rows]))
         return tree, lattice
 
-    def export(self) -> Arrays:
-        """All that is needed to continue with identical results."""
-        return self._tree.export() | {
-            "counters": np.array([self._rows, self.next_id], np.int64),
-            "ranges": self._lattice.ranges.copy(),
-            "flat": self._lattice.flat.copy(),
-            "waiting": self._buffer[: self._waiting].copy(),
-            "ids": self._identities.ids.copy(),
-            "boxes": self._identities.boxes.copy(),
-            "last_seen": self._identities.last_seen.copy(),
-        }
+    def coarsen(self) -> bool:
+        """End the epoch early, with half the room for the tree. The warm-up is never cut short: it fixes the units."""
+        if not (self._tree.epochs and self._waiting):
+            return False
+        self._set_tree_memory(max(self._tree.nbytes / MEGABYTE / 2, LEAST_TREE_MEMORY))
+        self._end_epoch()
+        return True
 
-    def load(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        """Continue from `export()` of a model with the same settings."""
-        if len(arrays["ranges"]) != len(self.names):
-            raise SettingsError(f"the stored state has {len(arrays['ranges'])} features, not {len(self.names)}")
-        self._tree = Tree.load(self.parameters, arrays)
-        self._rows, next_id = arrays["counters"].tolist()
-        self._lattice = Lattice(self.parameters.units, arrays["ranges"].copy(), arrays["flat"].copy())
-        self._buffer, self._waiting = arrays["waiting"].copy(), len(arrays["waiting"])
-        self._identities = Identities(arrays["ids"].copy(), arrays["boxes"].copy(), arrays["last_seen"].copy(), next_id)
+    def refine(self) -> None:
+        self._set_tree_memory(2 * self._tree.parameters.tree_memory)
+
+    def parts(self) -> dict[Name, Part]:
+        """All that is needed to continue with identical results."""
+        lattice, identities, tree_memory = self._lattice, self._identities, self._tree.parameters.tree_memory
+        head = StoredSubspace(
+            rows=self._rows,
+            next_id=identities.next_id,
+            tree_memory=tree_memory if tree_memory < self.parameters.tree_memory else None,
+            ranges=lattice.ranges,
+            flat=lattice.flat,
+            ids=identities.ids,
+            boxes=identities.boxes,
+            last_seen=identities.last_seen,
+        )
+        return {("head",): head, ("tree",): self._tree.stored, **waiting_parts(self._buffer[: self._waiting])}
+
+    def load(self, parts: Parts) -> None:
+        """Continue from the parts of a model with the same settings."""
+        head = parts.take(("head",), StoredSubspace)
+        self._rows, self._lattice = head.rows, Lattice(self.parameters.units, head.ranges, head.flat)
+        self._identities = Identities(head.ids, head.boxes, head.last_seen, head.next_id)
+        self._tree = Tree.load(self.parameters, parts.take(("tree",), StoredTree))
+        self._set_tree_memory(head.tree_memory or self.parameters.tree_memory)
+        slices = [self._buffer]
+        while stored := parts.take_if_there(("waiting", len(slices) - 1), StoredRows):
+            slices.append(stored.rows)
+        self._buffer = np.concatenate(slices)
+        self._waiting = len(self._buffer)
+
+    def _set_tree_memory(self, megabytes: float) -> None:
+        megabytes = min(megabytes, self.parameters.tree_memory)
+        if megabytes != self._tree.parameters.tree_memory:
+            self._tree = replace(self._tree, parameters=self.parameters.model_copy(update={"tree_memory": megabytes}))
+
+    def _end_epoch(self) -> None:
+        self._tree, self._lattice = self.current()
+        self._buffer, self._waiting = np.empty((0, len(self.names))), 0
+        self.written_bytes += self._tree.nbytes
 
     def _epoch_rows(self, most: int, per_half_life: int) -> int:
         """An epoch's rows weigh the same, so it must be short beside the half-life."""
@@ -129,6 +181,7 @@ class SubspaceModel:
             self._buffer = larger
         self._buffer[self._waiting : end] = points
         self._waiting = end
+        self.written_bytes += (end % _SLICE_ROWS + len(points)) * self._buffer[0].nbytes
         self._rows += len(points)
 
     def _result(self, final: bool) -> tuple[SubspaceResult, Identities]:

@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
+LEAST_TREE_MEMORY = 0.01
+
 
 class SubspaceParameters(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -14,5 +16,5 @@ class SubspaceParameters(BaseModel):
     horizon: int = Field(50_000, ge=1, le=10**15, description="Announce clusters expected within this many rows.")
     min_dimensions: int = Field(2, ge=1, le=64, description="Report clusters in at least this many features.")
     tree_memory: float = Field(
-        16, ge=0.01, le=1024, description="The most that one model's monitoring tree may hold, in MB."
+        16, ge=LEAST_TREE_MEMORY, le=1024, description="The most that one model's monitoring tree may hold, in MB."
     )

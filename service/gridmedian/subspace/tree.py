@@ -1,12 +1,13 @@
 """The monitoring tree (section 2 of the paper) as a value, and its memory budget."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import Self
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
+from gridmedian.stream.parts import Columns, from_columns
 from gridmedian.subspace.cells import BLOCK, CELL, LEVEL, NODE, NONE, PARTS, Records, Rules
 from gridmedian.subspace.forecast import Forecaster, Weights
 from gridmedian.subspace.growth import MAX_WAITING, walk
@@ -23,7 +24,16 @@ _EPOCHS_PER_RELIEF = 5
 _LEAST_ROOM = 1 << 18
 _MORE_THAN_ONE_ROW = 1.5
 
-Arrays = dict[str, NDArray[Any]]
+
+class StoredTree(msgspec.Struct):
+    blocks: Columns
+    nodes: Columns
+    slow_weight: float
+    fast_weight: float
+    fast_squared: float
+    epochs: int
+    pressure: int
+    budget_reached: bool
 
 
 @dataclass(frozen=True)
@@ -75,26 +85,15 @@ class Tree:
             pressure += 1
         return Tree(self.parameters, *grown, weights, self.epochs + 1, pressure, pressure + self.pressure > 0)
 
-    def export(self) -> Arrays:
-        arrays: Arrays = {
-            "weights": np.array(self.weights),
-            "progress": np.array([self.epochs, self.pressure, self.budget_reached], np.int64),
-        }
-        for prefix, records in (("block", self.blocks), ("node", self.nodes)):
-            arrays |= {f"{prefix}_{name}": records[name].copy() for name in records.dtype.names or ()}
-        return arrays
+    @cached_property
+    def stored(self) -> StoredTree:
+        return StoredTree(self.blocks, self.nodes, *self.weights, self.epochs, self.pressure, self.budget_reached)
 
     @classmethod
-    def load(cls, parameters: SubspaceParameters, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        blocks, nodes = (
-            np.empty(len(arrays["block_feature"]), BLOCK),
-            np.empty(len(arrays["node_feature"]), NODE),
-        )
-        for prefix, records in (("block", blocks), ("node", nodes)):
-            for name in records.dtype.names or ():
-                records[name] = arrays[f"{prefix}_{name}"]
-        epochs, pressure, reached = arrays["progress"].tolist()
-        return cls(parameters, blocks, nodes, Weights(*arrays["weights"].tolist()), epochs, pressure, bool(reached))
+    def load(cls, parameters: SubspaceParameters, stored: StoredTree) -> Self:
+        blocks, nodes = from_columns(stored.blocks, BLOCK), from_columns(stored.nodes, NODE)
+        weights = Weights(stored.slow_weight, stored.fast_weight, stored.fast_squared)
+        return cls(parameters, blocks, nodes, weights, stored.epochs, stored.pressure, stored.budget_reached)
 
     def _raised(self, weights: Weights, pressure: int) -> float:
         return self.threshold(weights) * _EVICTION_FACTOR ** max(0, pressure - _COVER_STEPS)

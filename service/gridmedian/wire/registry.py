@@ -1,9 +1,10 @@
 """A client for the part of the Confluent Schema Registry API that reading and writing need."""
 
+import math
 import ssl
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 from uuid import UUID
 
@@ -12,9 +13,15 @@ import msgspec
 from gridmedian.errors import InputError, SettingsError, UnavailableError
 from gridmedian.wire.avro.schemas import Schema, parse
 
+if TYPE_CHECKING:
+    import httpx
+
 TIMEOUT_SECONDS = 10.0
 RECHECK_SECONDS = 10.0
 """How long an id stays unknown before the registry is asked again."""
+NEW_ID_SECONDS = 3.0
+"""How long messages wait for an unknown id, since a follower of the registry can lag behind its leader."""
+_WAIT_EVERY_SECONDS, _WAITS_IN_A_ROW = 20.0, 3
 MAX_REFERENCES = 256
 _MAX_REMEMBERED = 10_000
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
@@ -33,6 +40,10 @@ class _Stored(msgspec.Struct, rename="camel"):
 
 class _Registered(msgspec.Struct):
     id: int
+
+
+class _UnknownIdError(InputError):
+    pass
 
 
 class _Refusal(msgspec.Struct):
@@ -84,6 +95,9 @@ class Registry:
         )
         self._schemas: dict[int | UUID, Schema] = {}
         self._unusable: dict[int | UUID, tuple[float, str]] = {}
+        self._waiting_until: float | None = None
+        self._next_wait_at = -math.inf
+        self._known_good: tuple[str, dict[str, str] | None] = "schemas/types", None
 
     def schema(self, schema_id: int | UUID) -> Schema:
         """Raises InputError if the registry has no such Avro schema."""
@@ -92,13 +106,27 @@ class Registry:
         recheck, cause = self._unusable.get(schema_id, (0.0, ""))
         if time.monotonic() >= recheck:
             try:
-                return self._schemas.setdefault(schema_id, self._fetch(schema_id))
+                self._schemas[schema_id] = self._fetch(schema_id)
             except InputError as error:
+                if isinstance(error, _UnknownIdError) and not cause and self._may_wait():
+                    raise UnavailableError(f"{self._name} does not know schema id {schema_id} yet") from None
                 cause = f"schema id {schema_id}: {error}"
+            self._waiting_until = None
+            if schema_id in self._schemas:
+                return self._schemas[schema_id]
             if len(self._unusable) >= _MAX_REMEMBERED:
                 self._unusable.clear()
             self._unusable[schema_id] = (time.monotonic() + RECHECK_SECONDS, cause)
         raise InputError(cause)
+
+    def _may_wait(self) -> bool:
+        """Waits are rationed, so that junk with ever new ids cannot bring the stream to a halt."""
+        now = time.monotonic()
+        if self._waiting_until is None and now >= self._next_wait_at:
+            self._waiting_until = now + NEW_ID_SECONDS
+            self._next_wait_at = max(self._next_wait_at, now - _WAITS_IN_A_ROW * _WAIT_EVERY_SECONDS)
+            self._next_wait_at += _WAIT_EVERY_SECONDS
+        return self._waiting_until is not None and now < self._waiting_until
 
     def register(self, subject: str, schema: str) -> int:
         """The schema's id under this subject. An account that may only read can use one registered for it."""
@@ -119,12 +147,9 @@ class Registry:
     def _fetch(self, schema_id: int | UUID) -> Schema:
         if isinstance(schema_id, int) and schema_id >= 2**31:
             raise InputError("no registry gives out such an id")
-        answer = self._request(f"schemas/{'ids' if isinstance(schema_id, int) else 'guids'}/{schema_id}", _Stored)
-        if isinstance(answer, _Refusal):
-            # A plain 404 is for a path that is not there, as with GUIDs on an older registry.
-            if answer.error_code < 40400 and isinstance(schema_id, int):
-                raise SettingsError(f"{self._name} has no schemas under that path: check the URL")
-            raise InputError("the registry does not know it")
+        answer = self._look_up(f"schemas/{'ids' if isinstance(schema_id, int) else 'guids'}/{schema_id}")
+        if answer is None:
+            raise _UnknownIdError("the registry does not know it, or does not show it to this account")
         if answer.schema_type not in (None, "AVRO"):
             fix = ": try --format json" if answer.schema_type == "JSON" else ""
             raise InputError(f"it is a {answer.schema_type[:20]!r} schema, not Avro{fix}")
@@ -141,14 +166,27 @@ class Registry:
             if len(seen) > MAX_REFERENCES:
                 raise InputError(f"it refers to over {MAX_REFERENCES} schemas")
             path = f"subjects/{quote(reference.subject, safe='')}/versions/{reference.version}?deleted=true"
-            answer = self._request(path, _Stored)
-            if isinstance(answer, _Refusal):
+            if (answer := self._look_up(path)) is None:
                 raise InputError(f"the registry lacks its reference {reference.subject[:100]!r}")
             self._collect(answer, texts, seen)
             texts[reference] = answer.schema
 
-    def _request(self, path: str, expected: type[msgspec.Struct], body: dict[str, str] | None = None) -> Any:
-        """An `expected`, or a _Refusal."""
+    def _look_up(self, path: str) -> _Stored | None:
+        """None if the registry has no such schema for this account."""
+        response = self._send(path)
+        if response.status_code in (403, 404):
+            # Some registries say no more than that. Another request shows whether the address or account is at fault.
+            if not _explains_absence(response) and not (control := self._send(*self._known_good)).is_success:
+                self._parse(control, _Stored)
+                raise SettingsError(f"{self._name} has no schemas under that path: check the URL")
+            return None
+        answer = self._parse(response, _Stored)
+        return None if isinstance(answer, _Refusal) else cast(_Stored, answer)
+
+    def _request(self, path: str, expected: type[msgspec.Struct], body: dict[str, str]) -> Any:
+        return self._parse(self._send(path, body), expected)
+
+    def _send(self, path: str, body: dict[str, str] | None = None) -> "httpx.Response":
         import httpx
 
         try:
@@ -165,6 +203,13 @@ class Registry:
         status = response.status_code
         if status >= 500 or status in (408, 429):
             raise UnavailableError(f"{self._name} is unavailable (HTTP {status})")
+        if response.is_success:
+            self._known_good = path, body
+        return response
+
+    def _parse(self, response: "httpx.Response", expected: type[msgspec.Struct]) -> Any:
+        """An `expected`, or a _Refusal."""
+        status = response.status_code
         if status in (401, 403):
             raise SettingsError(f"{self._name} refused access (HTTP {status}): check the credentials")
         try:
@@ -173,6 +218,14 @@ class Registry:
             raise SettingsError(
                 f"{self._name} does not answer as a Schema Registry (HTTP {status}): check the URL"
             ) from None
+
+
+def _explains_absence(response: "httpx.Response") -> bool:
+    """Confluent's codes from 40401 say what is not found. A plain 404 may be for a path that is not there."""
+    try:
+        return msgspec.json.decode(response.content, type=_Refusal).error_code > 40400
+    except (ValueError, RecursionError):
+        return False
 
 
 def _tls(ca: str | Path | None, certificate: str | Path | None, key: str | Path | None) -> ssl.SSLContext:

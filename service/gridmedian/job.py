@@ -1,13 +1,17 @@
-"""What a pipeline is asked to do, and which parts of that its stored state depends on."""
+"""Which engines a pipeline runs, and with which settings."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from gridmedian.batch import MAX_FEATURES, Fields
 from gridmedian.errors import SettingsError
+from gridmedian.kmedian.engine import KMedianEngine
+from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.kmedian.solver import Solver
+from gridmedian.stream.engine import Engine
 from gridmedian.stream.settings import StreamParameters
 from gridmedian.subspace.settings import SubspaceParameters
 
@@ -20,6 +24,8 @@ class Job:
     subspace_step: int = 10_000
     scoring: bool = False
     solver: Solver | None = None
+    timer: Callable[[], float] = time.perf_counter
+    """What measures how long a window takes to solve."""
 
     def __post_init__(self) -> None:
         if self.stream.geo and self.kmedian and self.kmedian.scale != "auto":
@@ -32,10 +38,18 @@ class Job:
         return self.kmedian is not None and self.kmedian.window.timed
 
     @property
+    def time_windows(self) -> tuple[int, int] | None:
+        return (self.kmedian.window.length, self.kmedian.stride.length) if self.kmedian and self.timed else None
+
+    @property
+    def allows_missing(self) -> bool:
+        return self.kmedian is None
+
+    @property
     def fields(self) -> Fields:
         stream = self.stream
         features = stream.geo or stream.features
-        return Fields(features, stream.time, stream.key, stream.weight, stream.time_unit, self.kmedian is None)
+        return Fields(features, stream.time, stream.key, stream.weight, stream.time_unit, self.allows_missing)
 
     def check_features(self, names: tuple[str, ...]) -> None:
         if not 1 <= len(names) <= MAX_FEATURES:
@@ -43,8 +57,22 @@ class Job:
         if unknown := sorted(self.stream.bounds.keys() - names):
             raise SettingsError(f"bounds names {unknown[0]!r}, but the features are {', '.join(names)}")
 
+    def engines(self, features: tuple[str, ...]) -> list[Engine]:
+        self.check_features(features)
+        engines: list[Engine] = []
+        if self.kmedian:
+            engines.append(KMedianEngine(self.plan(features), self.timer))
+        if self.subspace:
+            from gridmedian.subspace.engine import SubspaceEngine  # its kernels load only if it runs
+
+            engines.append(SubspaceEngine(self.subspace, features, self.subspace_step, self.stream.bounds))
+        return engines
+
+    def plan(self, features: tuple[str, ...]) -> Plan:
+        assert self.kmedian is not None
+        return Plan(self.kmedian, features, self.stream.bounds, bool(self.stream.geo), self.solver)
+
     def binding_settings(self) -> dict[str, Any]:
-        """The settings that stored state cannot outlive. Any other may change between runs."""
         binding = self.stream.model_dump(mode="json", include={"features", "geo", "time", "key", "weight", "bounds"})
         binding["engines"] = [name for name in ("kmedian", "subspace") if getattr(self, name)]
         if self.kmedian:
@@ -54,16 +82,3 @@ class Job:
             binding |= self.subspace.model_dump(mode="json", include={"units", "half_life", "min_support"})
             binding["subspace_step"] = self.subspace_step
         return binding
-
-
-def check_unchanged(stored: Mapping[str, Any], current: Mapping[str, Any]) -> None:
-    changes = [
-        f"{name} was {value!r} and is now {current[name]!r}"
-        for name, value in stored.items()
-        if name in current and current[name] != value
-    ]
-    if changes:
-        raise SettingsError(
-            f"the stored state does not fit these settings: {'; '.join(changes)}. Put that back, or start over "
-            "(for the service, with `gridmedian reset` or another --name)"
-        )

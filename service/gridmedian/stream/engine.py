@@ -1,0 +1,87 @@
+"""What the pipeline asks of an engine. It knows none by name."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from gridmedian.arrays import Ints
+from gridmedian.batch import Batch, Scores
+from gridmedian.stream.calendar import Calendar
+from gridmedian.stream.parts import Name, Part, Parts
+
+Key = str | None
+
+
+class Result(Protocol):
+    @property
+    def key(self) -> Key: ...
+
+    @property
+    def final(self) -> bool: ...
+
+    def to_record(self) -> dict[str, Any]: ...
+
+
+class Model(Protocol):
+    """One engine's state for one key."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    @property
+    def written_bytes(self) -> int:
+        """A running total of the parts that it has made or replaced."""
+
+    @property
+    def next_id(self) -> int:
+        """Above every cluster id that it has used."""
+
+    @property
+    def room(self) -> int:
+        """How many more tuples are sure to yield no result from `add`."""
+
+    def add(self, columns: Any, rows: Ints, scores: Scores | None) -> Iterable[tuple[int, Result]]:
+        """Take these rows of what `Engine.read` made. Yields each result with the row that completed it."""
+
+    def preview(self) -> Iterable[Result]:
+        """What is in no final result yet, as results that are not final. Changes nothing."""
+
+    def coarsen(self) -> bool:
+        """Keep less detail, to save memory. False if it cannot."""
+
+    def refine(self) -> None:
+        """There is memory to spare again."""
+
+    def parts(self) -> dict[Name, Part]:
+        """The stored form. A part that has not changed is the same object as before."""
+
+    def load(self, parts: Parts) -> None: ...
+
+
+class CountingModel(Model, Protocol):
+    """Its results follow the key's own tuples, so it lives until it is retired."""
+
+    def retire(self) -> Iterable[Result]:
+        """Its last results."""
+
+
+class TimedModel(Model, Protocol):
+    """Its results follow the calendar, and it is forgotten once its windows have emptied."""
+
+    def close(self, window: int) -> Result | None:
+        """The final result of the calendar's first open window, if there is anything to say."""
+
+    def next_due(self, window: int) -> int | None:
+        """The first unpublished window from this one on that has a result. None if it has emptied."""
+
+
+class Engine(Protocol):
+    name: str
+    is_timed: bool
+    """Whether it makes timed models or counting ones."""
+    tuples_per_result: int
+    """The fewest of a key's tuples between two results from `add`."""
+
+    def read(self, batch: Batch) -> Any:
+        """The batch in the form that its models take."""
+
+    def new_model(self, key: Key, first_id: int, calendar: Calendar | None) -> CountingModel | TimedModel: ...

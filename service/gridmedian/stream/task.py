@@ -1,0 +1,42 @@
+"""What a pipeline is asked to do, and which parts of that its stored state depends on."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from gridmedian.errors import SettingsError
+from gridmedian.stream.engine import Engine
+from gridmedian.stream.settings import StreamParameters
+
+
+class Task(Protocol):
+    @property
+    def stream(self) -> StreamParameters: ...
+
+    @property
+    def scoring(self) -> bool: ...
+
+    @property
+    def allows_missing(self) -> bool:
+        """Whether a feature may be NaN."""
+
+    @property
+    def time_windows(self) -> tuple[int, int] | None:
+        """The length and step that its timed engines share."""
+
+    def engines(self, features: tuple[str, ...]) -> Sequence[Engine]: ...
+
+    def binding_settings(self) -> dict[str, Any]:
+        """The settings that stored state cannot outlive. Any other may change between runs."""
+
+
+def check_unchanged(stored: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+    changes = [
+        f"{name} was {value!r} and is now {current[name]!r}"
+        for name, value in stored.items()
+        if name in current and current[name] != value
+    ]
+    if changes:
+        raise SettingsError(
+            f"the stored state does not fit these settings: {'; '.join(changes)}. Put that back, or start over "
+            "(for the service, with `gridmedian reset` or another --name)"
+        )

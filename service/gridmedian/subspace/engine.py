@@ -1,0 +1,48 @@
+"""Subspace clustering as the pipeline drives it."""
+
+from collections.abc import Iterator, Mapping
+
+from gridmedian.arrays import Floats, Ints
+from gridmedian.batch import Batch, Scores
+from gridmedian.stream.calendar import Calendar
+from gridmedian.subspace.model import SubspaceModel
+from gridmedian.subspace.result import SubspaceResult
+from gridmedian.subspace.settings import SubspaceParameters
+
+
+class KeyedModel(SubspaceModel):
+    @property
+    def room(self) -> int:
+        return self.step - self.rows % self.step - 1
+
+    def add(self, points: Floats, rows: Ints, scores: Scores | None) -> Iterator[tuple[int, SubspaceResult]]:
+        before = self.rows
+        for result in self.update(points.take(rows, axis=0)):
+            yield int(rows[result.rows - before - 1]), result
+
+    def preview(self) -> list[SubspaceResult]:
+        return [result] if (result := self.so_far()) else []
+
+    def retire(self) -> list[SubspaceResult]:
+        return self.preview()
+
+
+class SubspaceEngine:
+    name = "subspace"
+    is_timed = False
+
+    def __init__(
+        self,
+        parameters: SubspaceParameters,
+        features: tuple[str, ...],
+        step: int,
+        bounds: Mapping[str, tuple[float, float]],
+    ) -> None:
+        self._parameters, self._features, self._bounds = parameters, features, bounds
+        self.tuples_per_result = step
+
+    def read(self, batch: Batch) -> Floats:
+        return batch.points
+
+    def new_model(self, key: str | None, first_id: int, calendar: Calendar | None) -> KeyedModel:
+        return KeyedModel(self._parameters, self._features, self.tuples_per_result, self._bounds, key, first_id)
