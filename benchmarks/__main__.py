@@ -16,6 +16,8 @@ NAMES = [
     "paper",
     "throughput",
     "durability",
+    "fleets",
+    "limits",
     "chaos",
     "soak",
 ]

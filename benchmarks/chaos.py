@@ -8,13 +8,14 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import count
 
 import numpy as np
+from confluent_kafka import KafkaException
 
 from benchmarks.common import print_table
-from tests.broker import LocalKafka
+from tests.broker import LocalCluster
 from tests.service.harness import Deployment, decode, event, facts
 from tests.service.streams import START, blobs, close_windows, published_counts, window_counts
 
@@ -34,7 +35,19 @@ SETTINGS = {
 KEYS = [f"key-{number}" for number in range(8)]
 BURST = 30
 MOST_REPLICAS = 3
-FAULTS = {"kill": 14, "freeze": 12, "leave": 9, "join": 10, "restart broker": 2, "kill broker": 3}
+FAULTS = {"kill": 14, "freeze": 12, "leave": 11, "join": 11}
+CLUSTER_FAULTS = {
+    "restart broker": 2,
+    "kill broker": 3,
+    "election": 5,
+    "rolling restart": 1,
+    "lost coordinator": 4,
+    "quota": 4,
+}
+"""With the others, 67 for each layout."""
+QUOTA_BYTES, QUOTA_SECONDS = 20_000, 6
+LONGEST_STALL_SECONDS = 30
+log = logging.getLogger("chaos")
 
 
 class Traffic:
@@ -61,6 +74,8 @@ class Traffic:
 class Fleet:
     def __init__(self, deployment, kafka, seed):
         self._deployment, self._kafka, self._random = deployment, kafka, random.Random(seed)
+        self.stalls = []
+        """For each fault, how long the input that was there once the cluster was healthy took to be committed."""
         self.replicas = [deployment.start() for _ in range(MOST_REPLICAS if deployment.settings["scale_out"] else 2)]
 
     def suffer(self, fault):
@@ -81,10 +96,36 @@ class Fleet:
             # One that has never reached Kafka would give up, as it should.
             for replica in self.replicas:
                 replica.wait_for("started")
-            self._kafka.stop(kill=fault == "kill broker")
-            self._kafka.start()
+            self._harm_cluster(fault, owner)
         if len(self.replicas) < 2:
             self.replicas.append(self._deployment.start())
+        healthy_at = time.monotonic()
+        self._deployment.wait_until_read(self._deployment.wait_for(self._input_ends))
+        self.stalls.append((time.monotonic() - healthy_at, fault))
+        log.info("%s: %.1f s", fault, self.stalls[-1][0])
+
+    def _input_ends(self):
+        with suppress(KafkaException):
+            return self._deployment.ends(self._deployment.input)
+
+    def _harm_cluster(self, fault, owner):
+        """Returns once the cluster is healthy again."""
+        kafka, name = self._kafka, self._deployment.name
+        if fault == "quota":
+            kafka.limit_producers(name, QUOTA_BYTES)
+            time.sleep(QUOTA_SECONDS)
+            kafka.limit_producers(name, None)
+        elif fault == "election":
+            kafka.move_leader(self._deployment.topic("state"))
+            self._end(owner, kill=False)
+        elif fault == "lost coordinator":
+            # Each of these topics has one partition, whose leader coordinates.
+            topic = self._random.choice(["__consumer_offsets", "__transaction_state"])
+            kafka.restart(kafka.partition(topic).leader, kill=True)
+        else:
+            nodes = kafka.brokers if fault == "rolling restart" else [self._random.choice(list(kafka.brokers))]
+            for node in nodes:
+                kafka.restart(node, kill=fault == "kill broker")
 
     def _end(self, replica, kill):
         replica.wait_for("started")
@@ -110,7 +151,7 @@ def deploy(brokers, **settings):
 
 
 def chaos(brokers, faults, seed, partitions=1, scale_out=False, kafka=None):
-    """Figures of the run, and whether each promise held. Faults of the broker need `kafka`, its LocalKafka."""
+    """Figures of the run, and whether each promise held. Faults of the broker need `kafka`, its LocalCluster."""
     with ExitStack() as stack:
         deployment = stack.enter_context(deploy(brokers, scale_out=scale_out)).create_input(partitions)
         fleet, traffic = Fleet(deployment, kafka, seed), Traffic(deployment, seed)
@@ -130,12 +171,16 @@ def chaos(brokers, faults, seed, partitions=1, scale_out=False, kafka=None):
             calm.start_thread()
             calm.wait_until_read()
             checks |= _same_bytes(seen, effects(calm)) if partitions == 1 else _same_counts(seen, effects(calm))
+        stall, after = max(fleet.stalls)
+        if kafka:
+            checks[f"no stall over {LONGEST_STALL_SECONDS} s"] = stall <= LONGEST_STALL_SECONDS
         takeovers = sum(len(replica.events("took over")) for replica in deployment.replicas)
     return {
         "faults": len(faults),
         "takeovers": takeovers,
         "messages": messages,
         "windows": len(seen["centers"]),
+        f"s of stall at most ({after})": round(stall, 1),
     }, checks
 
 
@@ -174,11 +219,12 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--layout", choices=layouts, action="append", help="default: all")
     arguments, passed = parser.parse_args(), True
-    logging.disable(logging.WARNING)  # the undisturbed run is in this process, and warns of the junk
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    logging.getLogger("gridmedian").setLevel(logging.ERROR)  # the undisturbed run is here, and warns of the junk
     for layout in arguments.layout or layouts:
-        faults = list(Counter(FAULTS).elements())
+        faults = list(Counter(FAULTS | CLUSTER_FAULTS).elements())
         random.Random(f"{layout} {arguments.seed}").shuffle(faults)
-        with LocalKafka() as kafka:
+        with LocalCluster() as kafka:
             figures, checks = chaos(kafka.address, faults, arguments.seed, *layouts[layout], kafka)
         title = f"Chaos, {layout}: " + ", ".join(f"{value:,} {name}" for name, value in figures.items())
         print_table(title, [{"check": check, "holds": holds} for check, holds in checks.items()])

@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.common import print_table
 from gridmedian.batch import Batch, Fields
 from gridmedian.wire.events import EventEncoder
-from tests.broker import LocalKafka
+from tests.broker import LocalCluster, LocalKafka
 from tests.service.harness import Deployment, event
 from tests.service.streams import MINUTE, START, blobs
 
@@ -40,6 +40,22 @@ def takeovers(kafka):
     return max(seconds["SIGKILL"]), max(seconds["SIGTERM"])
 
 
+def takeover_after_election(kafka):
+    """The same on SIGTERM, just after the state's partition has got another leader."""
+    with Deployment(kafka.address, features="x,y", window=100, kafka={}) as deployment:
+        owner = deployment.create_input().start()
+        owner.wait_for("took over")
+        standby = deployment.start()
+        deployment.wait_for(lambda: standby.get("/readyz").is_success)
+        kafka.move_leader(deployment.topic("state"))
+        owner, standby = sorted((owner, standby), key=lambda replica: -replica.shards)
+        started = time.monotonic()
+        owner.stop()
+        deployment.send(map(event, blobs(100)))
+        deployment.results(1)
+        return time.monotonic() - started
+
+
 def week_of_readings():
     """Newest first but for the last hour, so that the clock moves, and each model fills its panes, only once."""
     rows = np.arange(KEYS * HOURS * READINGS_AN_HOUR)
@@ -62,7 +78,7 @@ def restore(kafka):
         deployment.wait_until_read()
         first.stop()
         records = deployment.read(deployment.topic("state"))
-        panes = {record.key() for record in records if json.loads(record.key().partition(b"#")[0])[2:3] == [0]}
+        panes = {record.key() for record in records if json.loads(record.key().partition(b"#")[0])[3:4] == [0]}
         assert len(panes) >= KEYS * (HOURS - 1), "all but the last hour should be in panes"
         print(f"The state topic holds {len(records):,} records, of {sum(map(len, records)) / 1e6:.0f} MB.")
         second = deployment.start()
@@ -76,11 +92,14 @@ def restore(kafka):
 def main():
     with LocalKafka() as kafka:
         seconds = [*takeovers(kafka), *restore(kafka)]
+    with LocalCluster() as cluster:
+        seconds.append(takeover_after_election(cluster))
     targets = {
         f"takeover after SIGKILL, slowest of {ROUNDS}": 15,
         f"takeover after SIGTERM, slowest of {ROUNDS}": 3,
         f"restoring {KEYS:,} keys of {HOURS} hourly panes": 10,
         "leaving on SIGTERM while the broker is down": 6,
+        "takeover after a leader election and SIGTERM, on three brokers": 3,
     }
     rows = [{"what": what, "seconds": s, "target": targets[what]} for what, s in zip(targets, seconds, strict=True)]
     print_table("Durability", rows)

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from confluent_kafka import ElectionType, KafkaException
+from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic
 
 KAFKA_VERSION = "4.4.0"
@@ -51,7 +51,6 @@ _THREE_NODES = {
     "auto.leader.rebalance.enable": "false",
 }
 _SMALL_JAVA = ("-Xmx320m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
-CONFIG_COMMAND = "kafka.admin.ConfigCommand"
 
 
 class NoKafkaError(RuntimeError):
@@ -175,7 +174,9 @@ class LocalCluster(ExitStack):
                 "controller.quorum.voters": voters,
                 "listeners": f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{controller}",
             }
-            self.brokers[node] = LocalKafka(port, _THREE_NODES | own | (extra_properties or {}), cluster_id, _SMALL_JAVA)
+            self.brokers[node] = LocalKafka(
+                port, _THREE_NODES | own | (extra_properties or {}), cluster_id, _SMALL_JAVA
+            )
         self.address = ",".join(broker.address for broker in self.brokers.values())
 
     def __enter__(self):
@@ -193,7 +194,7 @@ class LocalCluster(ExitStack):
 
     def admin(self):
         """A new client, which remembers no leader."""
-        return AdminClient({"bootstrap.servers": self.address, "log_level": 0})
+        return AdminClient({"bootstrap.servers": self._running(), "log_level": 0})
 
     def partition(self, topic, number=0):
         return self.admin().list_topics(topic, timeout=30).topics[topic].partitions[number]
@@ -210,18 +211,38 @@ class LocalCluster(ExitStack):
             time.sleep(0.2)
         raise RuntimeError("the cluster did not become healthy")
 
-    def elect_preferred_leaders(self):
-        admin = self.admin()
-        admin.elect_leaders(ElectionType.PREFERRED, request_timeout=60).result(60)
+    def restart(self, node, kill=False):
+        self.brokers[node].stop(kill)
+        self.brokers[node].start()
+        self.wait_until_healthy()
+
+    def move_leader(self, topic):
+        """Of partition 0, by a preferred-leader election, during which no broker goes down."""
+        if (before := self.partition(topic)).leader == before.replicas[0]:
+            self.restart(before.leader)
+        self.elect(topic, "preferred", before.replicas[0])
+
+    def elect(self, topic, kind, winner):
+        """For partition 0. The Python client's own call for this fails."""
+        deadline = time.monotonic() + START_SECONDS
+        while self.partition(topic).leader != winner:
+            assert time.monotonic() < deadline, f"broker {winner} did not become the leader"
+            with suppress(NoKafkaError):  # The controller may have yet to hear of that broker.
+                self._tool("LeaderElectionCommand", "--election-type", kind, "--topic", topic, "--partition", "0")
 
     def limit_producers(self, client_id, bytes_per_second):
-        """A quota on each broker, or with None none. The Python client has no call for it."""
+        """A quota on each broker, or with None none."""
         change = ["--delete-config", "producer_byte_rate"]
         if bytes_per_second:
             change = ["--add-config", f"producer_byte_rate={bytes_per_second}"]
-        jars = classpath(f"org.apache.kafka:kafka-tools:{KAFKA_VERSION}", f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}", LOGGING)
-        entity = ["--entity-type", "clients", "--entity-name", client_id]
-        _run("java", *_SMALL_JAVA, "-cp", jars, CONFIG_COMMAND, "--bootstrap-server", self.address, "--alter", *change, *entity)
+        self._tool("ConfigCommand", "--alter", *change, "--entity-type", "clients", "--entity-name", client_id)
+
+    def _tool(self, name, *words):
+        java = ["java", *_SMALL_JAVA, "-cp", classpath(f"org.apache.kafka:kafka-tools:{KAFKA_VERSION}", LOGGING)]
+        _run(*java, f"org.apache.kafka.tools.{name}", "--bootstrap-server", self._running(), *words)
+
+    def _running(self):
+        return ",".join(broker.address for broker in self.brokers.values() if broker.process)
 
 
 @contextmanager

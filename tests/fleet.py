@@ -107,7 +107,9 @@ class Outcome:
         found = {(int(result.key or 0), result.window_start): result for result in self.results}
         counts = Counter({place: result.count for place, result in found.items()})
         # Previews leave out sliding windows that add no pane, so those count only up to the last final one.
-        last_final = max(start for (_, start), result in found.items() if result.final and start < self.base + fleet.end)
+        last_final = max(
+            start for (_, start), result in found.items() if result.final and start < self.base + fleet.end
+        )
         due = {place for place in expected if self.window == self.step or place[1] <= last_final}
         missing = [expected[place] - counts[place] for place in due | found.keys()]
         return (

@@ -171,9 +171,9 @@ def _time(head: dict[str, Any], last_rejects: int, published_ends: list[int], no
     stream, partitions = NEW_STREAM.copy(), NEW_PARTITION.repeat(len(rows))
     left_behind = [time for time in last_times.tolist() if UNSET < time < calendar.start(stop)]
     if mark > now + _SURELY_FUTURE or (left_behind and last_rejects >= _SURELY_STUCK_REJECTS):
-        # Good tuples are in no window that starts after the last of them.
+        # The window after the last good tuple's may have been published as empty, and no later one.
         stream["left_at"] = left_at = max(left_behind, default=now)
-        unused = left_at // calendar.step + 1
+        unused = left_at // calendar.step + 2
         wrongly_published = [calendar.first_ending_after(end - 1) for end in published_ends]
         published = [Run(start, unused), Run(max(min([stop, *wrongly_published]), unused), stop)]
     if mark != UNSET:

@@ -267,15 +267,27 @@ class Deployment(ExitStack):
         return [number for number, partition in known.items() if partition.leader >= 0]
 
     def create_input(self, partitions=1, **config):
+        return self.create(self.input, partitions, **config)
+
+    def create(self, topic, partitions=1, **config):
         config = {name.replace("_", "."): str(value) for name, value in config.items()}
-        self.admin.create_topics([NewTopic(self.input, partitions, config=config)])[self.input].result(60)
-        wait_for(lambda: len(self.partitions(self.input)) == partitions, "the input topic")
+        self.admin.create_topics([NewTopic(topic, partitions, config=config)])[topic].result(60)
+        wait_for(lambda: len(self.partitions(topic)) == partitions, "the topic")
         return self
 
     def add_partitions(self, total):
         self.admin.create_partitions([NewPartitions(self.input, total)])[self.input].result(60)
         wait_for(lambda: len(self.partitions(self.input)) == total, "the new partitions")
         self.producer.list_topics(self.input, timeout=60)
+
+    def delete(self, topic):
+        self.admin.delete_topics([topic])[topic].result(60)
+        wait_for(lambda: not self.partitions(topic), "the topic to go")
+
+    def write_state(self, records):
+        for key, value in records:
+            self.producer.produce(self.topic("state"), value, key, partition=0)
+        assert self.producer.flush(PATIENCE_SECONDS) == 0
 
     def expire_input(self, partition=0, before=-1):
         """Delete the records before an offset, or all of them, as retention would."""
@@ -300,16 +312,20 @@ class Deployment(ExitStack):
         found = self.admin.list_offsets(request, isolation_level=IsolationLevel.READ_COMMITTED)
         return {place.partition: future.result(60).offset for place, future in found.items()}
 
-    def wait_until_read(self):
-        """Until the service has committed all of its input, as its group's offsets show."""
+    def wait_until_read(self, ends=None):
+        """Until the service has committed its input up to `ends`, or all of it, as its group's offsets show."""
+        admin = AdminClient(self.client)  # An older one may not find the coordinator again after a fault.
 
         def has_no_lag():
             with suppress(KafkaException):
-                found = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.name)])
+                admin.list_topics(self.input, timeout=5)
+                found = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.name)], request_timeout=5)
                 places = found[self.name].result(60).topic_partitions
                 offsets = {place.partition: place.offset for place in places if place.topic == self.input}
-                ends = self.ends(self.input)
-                return ends and all(offsets.get(number, 0) == end for number, end in ends.items())
+                if ends:
+                    return all(offsets.get(number, 0) >= end for number, end in ends.items())
+                now = self.ends(self.input)
+                return now and all(offsets.get(number, 0) == end for number, end in now.items())
 
         self.wait_for(has_no_lag, "the input to be read")
 

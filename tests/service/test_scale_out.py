@@ -38,6 +38,25 @@ def test_other_partitioners(deploy, ours, theirs):
     assert by_key(deployment.results(30)) == by_key(library_records(POINTS, key=keys, window=10))
 
 
+def test_a_partition_of_heartbeats_alone_stops_no_other_shard(deploy):
+    deployment, key = deploy(2, scale_out=True, window=100), key_on(0, 2)
+    deployment.send([b"ping"] * 1200, partition=1)
+    service = deployment.start_thread()
+    deployment.wait_for(lambda: service.metric("rejects_total") >= 1000)
+    assert deployment.read(deployment.topic("dead-letters")) == []
+    deployment.send(map(event, POINTS), key=key)
+    deployment.wait_until_read()
+    assert deployment.results() == library_records(POINTS, key=key, window=100)
+    assert len(deployment.read(deployment.topic("dead-letters"))) == 1200
+
+
+def test_junk_on_every_partition_means_wrong_settings(deploy):
+    deployment = deploy(2, scale_out=True)
+    deployment.send([b"{}"] * 2400, partition=[0, 1] * 1200)
+    with pytest.raises(SettingsError, match="all rejected"):
+        deployment.start_thread().wait()
+
+
 def test_a_changed_partition_count_stops_the_service_until_a_reset(deploy, brokers):
     deployment, key = deploy(2, scale_out=True, window=100), key_on(0, 2)
     deployment.send(map(event, POINTS[:150]), key=key)

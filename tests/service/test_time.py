@@ -93,28 +93,49 @@ def test_one_event_then_silence_gives_a_result_that_is_not_final(deploy):
     assert result["window_start"] == deployment.now // MINUTE * MINUTE
 
 
-def test_a_stray_held_across_a_restart_and_a_late_tuple_are_dead_lettered(deploy):
-    deployment = deploy(step="30s", **TIMED)
-    stray, late = event((0, 0), START + 365 * 24 * HOUR), event((0, 0), START + 1000)
-    send_seconds(deployment, range(20))
-    deployment.send([stray], key="stray", headers={"trace": b"7"})
-    service = deployment.start_thread()
-    deployment.wait_until_read()
-    service.stop()
-    assert deployment.results() == deployment.read(deployment.topic("dead-letters")) == []
-    deployment.expire_input()
-
-    send_seconds(deployment, [*range(20, 70), 40])
-    deployment.send([late])
-    send_seconds(deployment, range(70, 100))
+def test_tuples_from_the_future_and_the_past_are_dead_lettered_and_the_log_names_the_key(deploy, caplog):
+    deployment = deploy(step="30s", key="@key", **TIMED)
+    stray, late = event((0, 0), deployment.now + 365 * 24 * HOUR), event((0, 0), START + 1000)
+    send_seconds(deployment, range(20), key="a")
+    deployment.send([stray] * 4, key="stray", headers={"trace": b"7"})
+    send_seconds(deployment, [*range(20, 70), 40], key="a")
+    deployment.send([late], key="a")
+    send_seconds(deployment, range(70, 100), key="a")
     deployment.start_thread()
     assert counts(deployment.results(3)) == [30, 60, 61], "the straggler counts where its window was still open"
     letters = deployment.read(deployment.topic("dead-letters"))
     assert [(x.value(), facts(x)["reason"], facts(x)["offset"]) for x in letters] == [
-        (stray, "far_ahead", "20"),
-        (late, "late", "72"),
+        *((stray, "far_ahead", str(offset)) for offset in range(20, 24)),
+        (late, "late", "75"),
     ]
     assert (letters[0].key(), letters[0].headers()[0]) == (b"stray", ("trace", b"7"))
+    [line] = (record for record in caplog.records if record.message == "distrusted a time")
+    assert (line.key, line.partition, round(line.jump_seconds / 86_400)) == ("stray", 0, 365)
+
+
+def test_a_partition_of_nothing_but_junk_holds_no_window_open(deploy):
+    deployment = deploy(2, idle_after="300ms", **TIMED)
+    service = deployment.start_thread()
+    for second in range(10_000):
+        send_seconds(deployment, [second], partition=0)
+        deployment.send([b"ping"], partition=1)
+        if service.metric("windows_total", final="true"):
+            break
+    assert service.metric("windows_total", final="true") and counts(deployment.results(1))[0] == 60
+
+
+def test_results_go_on_when_the_topic_is_made_anew_with_fewer_partitions(deploy):
+    deployment = deploy(2, **TIMED)
+    send_seconds(deployment, range(90), partition=[0, 1] * 45)
+    service = deployment.start_thread(accept_gap=True)
+    deployment.wait_until_read()
+    service.stop()
+    deployment.delete(deployment.input)
+    deployment.create_input(1)
+    deployment.producer = Producer(deployment.client)
+    send_seconds(deployment, range(90, 190))
+    deployment.start_thread(accept_gap=True)
+    assert counts(deployment.results(3)) == [60, 60, 60]
 
 
 def transactional_producer(deployment):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gridmedian import StreamingKMedian, SubspaceMonitor
-from tests.streams import T0
+from tests.streams import T0, blobs
 
 STORED = Path(__file__).parent / "stored"
 PLACES = np.array([[10.0, 20.0], [-30.0, 150.0]])
@@ -26,20 +26,33 @@ def readings(start, stop):
     return points
 
 
-def test_a_kmedian_model_of_format_1_goes_on():
-    # It had pickups(0, 1300), and holds one more, from a year later.
-    model = StreamingKMedian.load(STORED / "kmedian-1.state")
-    with pytest.warns(UserWarning, match="far ahead"):
-        results = model.update(**pickups(1300, 1500))
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_kmedian_model_goes_on(version):
+    # It had pickups(0, 1300), and one more, from a year later, which format 1 held back.
+    model = StreamingKMedian.load(STORED / f"kmedian-{version}.state")
+    results = model.update(**pickups(1300, 1500))
     assert [(result.key, result.window_end - T0) for result in results[:2]] == [("0", 130_000), ("1", 130_000)]
+    assert [result.count for result in model.preview() if result.window_end > T0 + 10**10] == [1]
     for result in results:
         assert (result.count, result.weights.tolist(), result.appeared) == (400, [400, 200], [])
         assert result.centers == pytest.approx(PLACES[::-1], abs=0.2)
     assert set(model.scores.outlier) <= {0, 1}
 
 
-def test_a_subspace_model_of_format_1_goes_on():
-    [result] = SubspaceMonitor.load(STORED / "subspace-1.state").update(readings(10_100, 15_000))
+def test_a_model_that_was_stuck_in_the_future_recovers():
+    # It had a reading a second for 400 s, and after 200 of them a burst from a year later, which it believed.
+    # It published the windows up to the one from 240 s, and rejected the rest as late.
+    model = StreamingKMedian.load(STORED / "stuck-1.state")
+    with pytest.warns(UserWarning, match="no window that is still open"):
+        results = model.update(blobs(400), time=T0 + 1000 * np.arange(400, 800))
+    assert [((r.window_start - T0) // 1000, r.count) for r in results] == [(s, 60) for s in range(480, 720, 60)]
+    assert min(results[0].ids) > 1, "ids are not used again"
+    assert model.flush()[-1].count == 510
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_subspace_model_goes_on(version):
+    [result] = SubspaceMonitor.load(STORED / f"subspace-{version}.state").update(readings(10_100, 15_000))
     [cluster] = result.clusters
     assert (result.rows, cluster.id, list(cluster.ranges)) == (15_000, 0, ["x0", "x1"])
     assert cluster.support == pytest.approx(1 / 3 + 2 / 300, abs=0.002)

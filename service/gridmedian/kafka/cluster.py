@@ -14,14 +14,14 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import ConfigResource, NewTopic, OffsetSpec, PartitionMetadata
+from confluent_kafka.admin import ClusterMetadata, ConfigResource, NewTopic, OffsetSpec
 
 from gridmedian.errors import SettingsError, UnavailableError
 from gridmedian.kafka.clients import Clients, translate, translated
 
 CONNECT_SECONDS = 10
 REQUEST_SECONDS = 5
-_BROKERS_DEFAULT = -1
+_BROKERS_DEFAULT, _USUAL_REPLICAS = -1, 3
 # A state record can be 128 KiB, and these are in memory beside those already read.
 _RECORDS_AT_A_TIME = 200
 # Enough to hold a record, where transaction markers lie between them.
@@ -57,15 +57,15 @@ class Cluster:
 
     def partition_count(self, topic: str) -> int:
         """0 if there is no such topic."""
-        return len(self._partitions(topic))
+        return len(self._metadata(topic).topics[topic].partitions)
 
-    def _partitions(self, topic: str) -> dict[int, PartitionMetadata]:
+    def _metadata(self, topic: str) -> ClusterMetadata:
         self._admin.poll(0)
         with translated(f"look up topic {topic}"):
-            metadata = self._admin.list_topics(topic, timeout=REQUEST_SECONDS).topics[topic]
-            if metadata.error and metadata.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                raise KafkaException(metadata.error)
-        return metadata.partitions
+            metadata = self._admin.list_topics(topic, timeout=REQUEST_SECONDS)
+            if (error := metadata.topics[topic].error) and error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                raise KafkaException(error)
+        return metadata
 
     def topic_id(self, topic: str) -> str:
         """Tells a topic from an earlier one of the same name."""
@@ -77,14 +77,20 @@ class Cluster:
         """Create the topic unless it exists, as well replicated as topic `like`. Returns its number of partitions."""
         if count := self.partition_count(topic):
             return count
-        replicas = max((len(own.replicas) for own in self._partitions(like).values()), default=1) if like else 1
+        replicas = self._replicas_like(like) if like else _BROKERS_DEFAULT
         try:
-            new = NewTopic(topic, partitions, replicas if replicas > 1 else _BROKERS_DEFAULT, config=config or {})
+            new = NewTopic(topic, partitions, replicas, config=config or {})
             self._admin.create_topics([new], request_timeout=2 * REQUEST_SECONDS)[topic].result()
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise translate(error.args[0], f"create the missing topic {topic}") from None
         return self.await_partitions(topic, exist=True)
+
+    def _replicas_like(self, topic: str) -> int:
+        """As many as it has. Two would become three, since brokers often want two in sync while one is down."""
+        metadata = self._metadata(topic)
+        replicas = max((len(own.replicas) for own in metadata.topics[topic].partitions.values()), default=1)
+        return max(replicas, min(len(metadata.brokers), _USUAL_REPLICAS)) if replicas > 1 else _BROKERS_DEFAULT
 
     def delete(self, topic: str) -> None:
         with translated(f"delete topic {topic}"):
@@ -118,8 +124,10 @@ class Cluster:
 
     def group_offsets(self, group: str) -> list[TopicPartition]:
         with translated(f"read the offsets of group {group}"):
-            request = [ConsumerGroupTopicPartitions(group)]
-            futures = self._admin.list_consumer_group_offsets(request, request_timeout=REQUEST_SECONDS)
+            # An admin client that has lost its connection to a group's coordinator may never make another.
+            admin, request = self.clients.admin(self._note_error), [ConsumerGroupTopicPartitions(group)]
+            admin.list_topics(self.clients.settings.state, timeout=REQUEST_SECONDS)
+            futures = admin.list_consumer_group_offsets(request, request_timeout=REQUEST_SECONDS)
             return list(futures[group].result().topic_partitions)
 
     def member_count(self, group: str) -> int:

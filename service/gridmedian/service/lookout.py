@@ -1,11 +1,13 @@
 """Watching the service's topics from a thread of its own, which a slow commit does not hold up."""
 
 import logging
+import math
 import threading
 import time
 from typing import NamedTuple
 
 from gridmedian.errors import GridmedianError, UnavailableError
+from gridmedian.monitoring.health import Health
 from gridmedian.monitoring.logs import Sparingly
 from gridmedian.service.context import Context, Topics
 from gridmedian.service.position import look_for_models
@@ -24,11 +26,12 @@ class Sight(NamedTuple):
 
 
 class Lookout:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, health: Health) -> None:
         self.sight: Sight | None = None
         self.missing: list[str] = []
         """The topics that do not exist."""
         self.failure: GridmedianError | None = None
+        self._health = health
         self._context, self._warnings, self._leaving = context, Sparingly(log), threading.Event()
         threading.Thread(target=self._watch, name="lookout", daemon=True).start()
 
@@ -56,6 +59,7 @@ class Lookout:
         if settings.state in before and settings.state in self.missing:
             raise lost_state(f"topic {settings.state}, which holds the state, has been deleted")
         if self.missing:
+            self._health.ready_until = -math.inf  # The loop may be held up in a commit to that very topic.
             self._warnings.warn("waiting for a topic that has been deleted", topics=self.missing)
             return
         topics = context.describe_topics()

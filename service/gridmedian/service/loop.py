@@ -47,7 +47,7 @@ class Service:
         if (context := self._start()) is None:
             return
         log.info("started", extra={"input": self._settings.events, "shards": context.shards, **facts})
-        lease, lookout = Lease(self._cluster.clients, self.health.is_live), Lookout(context)
+        lease, lookout = Lease(self._cluster.clients, self.health.is_live), Lookout(context, self.health)
         try:
             while not self.is_stopping:
                 self.health.beat()

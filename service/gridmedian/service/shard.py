@@ -144,7 +144,8 @@ class Shard:
                 self.rejections.note(out, delivery.messages)
             self._outbox.add(out, self._context.encoders, delivery)
             self._context.metrics.observe(self._number, out, seconds)
-            self._unsaved, self.is_busy = True, not out.is_last
+            self._unsaved |= delivery is not None or self._outbox.nbytes > 0 or not out.is_last
+            self.is_busy = not out.is_last
             if self.is_busy:
                 self._commit_if_due(backlog=True)
                 yield True
