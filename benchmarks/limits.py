@@ -22,14 +22,14 @@ def megabytes(replica, name):
     return round(int(status.partition(f"{name}:")[2].split()[0]) / 1000)
 
 
-def send(deployment, keys, rounds, times=None):
-    """A tuple for each key in turn, or with `times` one round at each."""
+def send(deployment, keys, rounds, times=None, run=1):
+    """`rounds` tuples for each key, in turns of `run`. With `times`, a round is at each."""
     names, points = [f"key-{number}" for number in range(keys)], blobs(1_000_000)
     encoder = EventEncoder(Fields(("x", "y"), times and "time", "key"), "avro", "")
     for start in range(0, keys * rounds, len(points)):
         rows = np.arange(start, min(start + len(points), keys * rounds))
         at = times and np.array(times)[rows // keys]
-        batch = Batch(("x", "y"), points[: len(rows)], rows, time=at, key=rows % keys, keys=names)
+        batch = Batch(("x", "y"), points[: len(rows)], rows, time=at, key=rows // run % keys, keys=names)
         deployment.send(encoder.encode(batch, PER_MESSAGE))
 
 
@@ -75,7 +75,7 @@ def gap(kafka):
 def growth(kafka):
     keys, rounds = 20_000, 4000
     with deploy(kafka.address) as deployment:
-        send(deployment, keys, rounds)
+        send(deployment, keys, rounds, run=100)
         replica, started = deployment.start(), time.monotonic()
         models, _, stall = watch(
             replica, lambda: replica.metric("tuples_total") + replica.metric("rejects_total") >= keys * rounds

@@ -9,7 +9,7 @@ from gridmedian.batch import Batch
 from gridmedian.job import Job
 from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.service.idleness import Idleness
-from gridmedian.stream.clock_rules import Silence
+from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.ledger import Ledger
 from gridmedian.stream.output import NO_LIMIT
 from gridmedian.stream.pipeline import Pipeline

@@ -121,13 +121,13 @@ def operations():
     faults["replicas without a broker"] = f"sum(1 - {_of_job('broker_up')})"
     panels = [
         number("Tuples a second", "Accepted, by all replicas.", _rate("tuples_total")),
-        number("Lag", "Input messages not yet processed.", f"sum({_of_job('lag_messages')})"),
+        number("Lag", "Input messages not yet committed.", f"sum({_of_job('lag_messages')})"),
         number("Age of the last result", "It grows when the input is quiet, too.", _age("result"), "s"),
         number("Owners", "Replicas that run a shard.", f"sum({owned} > bool 0)"),
         number("Standbys", "Replicas that wait to take over.", f"sum({owned} == bool 0)"),
         number("Unowned shards", "These publish nothing.", f"max({_of_job('shards')}) - sum({owned})", alarm=1),
         lines("Throughput", "A second. Stragglers missed some of their windows.", flow),
-        lines("Lag by shard", "Input messages not yet processed.", {"shard {{shard}}": by_shard("lag_messages")}),
+        lines("Lag by shard", "Input messages not yet committed.", {"shard {{shard}}": by_shard("lag_messages")}),
         lines("Freshness", "Time since the last.", {name: _age(name) for name in ("result", "commit")}, "s"),
         lines("Insertion latency", "Per batch.", _percentiles("insertion"), "s"),
         lines("Clustering latency", "Per k-median window.", _percentiles("clustering"), "s"),
@@ -137,7 +137,9 @@ def operations():
         lines("Faults", "Recoveries are of the last five minutes.", faults),
         lines("State size", "The models' memory, and the whole process's.", memory, "bytes"),
         lines("State written", "Before compression.", {"to Kafka": _rate("state_written_bytes_total")}, "Bps"),
-        lines("Use of limits", "By the fullest shard. At 100%, new keys are rejected.", limits, "percentunit"),
+        lines(
+            "Use of limits", "By the fullest shard. Models get coarser at 80% of their memory.", limits, "percentunit"
+        ),
         lines("Shards by replica", "A standby has none.", {"{{instance}}": owned}, width=12),
         lines("CPU", "Cores in use.", {"{{instance}}": _rate("process_cpu_seconds_total", "instance")}, width=12),
     ]

@@ -20,14 +20,13 @@ groups:
 
       - alert: GridmedianStalled
         expr: |
-          sum by (job, instance) (gridmedian_lag_messages) > 0
-            and on (job, instance) increase(gridmedian_commit_seconds_count[3m]) == 0
+          max by (job, instance) (gridmedian_stalled_seconds) > 60
           or on (job, instance) time() - gridmedian_heartbeat_timestamp_seconds > 600
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: Input is waiting and nothing is committed, or the loop hangs.
-          action: The log names an unreachable registry or unusable input. If it is silent, restart the replica.
+          action: The log names a failing commit, an unreachable registry or unusable input. If it is silent, restart the replica.
 
       - alert: GridmedianKafkaUnreachable
         expr: gridmedian_broker_up == 0
@@ -37,11 +36,19 @@ groups:
           summary: The replica reaches no broker.
           action: Restore the brokers or the network. The service resumes by itself.
 
+      - alert: GridmedianTopicMissing
+        expr: max by (job, topic) (gridmedian_topic_missing) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A topic of the service has been deleted, so it publishes nothing.
+          action: Make the topic again. A restart makes the output topics.
+
       - alert: GridmedianInputLost
         expr: increase(gridmedian_gaps_total[1h]) > 0 or gridmedian_gaps_total > 0 unless gridmedian_gaps_total offset 1h
         labels: {severity: warning}
         annotations:
-          summary: Input expired unread, and --accept-gap let it pass.
+          summary: Input expired unread or was cut back, and --accept-gap let it pass.
           action: Windows over the gap lack tuples. Raise the input topic's retention, and unset --accept-gap.
 
       - alert: GridmedianLagging
@@ -62,7 +69,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over 1% of the input is rejected for one reason.
-          action: The dead letters' headers give each cause. Fix the producer or, for late, raise --grace.
+          action: The dead letters' headers give each cause. Fix the producer or, for late and far_ahead, raise --grace or --max-ahead.
 
       - alert: GridmedianRecovering
         expr: increase(gridmedian_recoveries_total[15m]) > 5
@@ -81,12 +88,12 @@ groups:
           action: Check that --key is not unique per event. Then raise --max-keys, or set --retire-after.
 
       - alert: GridmedianNearMemoryLimit
-        expr: gridmedian_state_bytes / on (job, instance) group_left gridmedian_state_limit_bytes > 0.9
+        expr: gridmedian_state_bytes / on (job, instance) group_left gridmedian_state_limit_bytes > 0.82
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A shard is past 90% of --max-memory, where new keys are rejected.
-          action: Raise --max-memory with the container's limit, or lower --max-cells.
+          summary: A shard's models are at their coarsest and still growing. At 90% of --max-memory, new keys are rejected.
+          action: Raise --max-memory with the container's limit, or lengthen --step.
 
       - alert: GridmedianSubspaceTreeFull
         expr: max by (job) (gridmedian_subspace_budget_reached) == 1

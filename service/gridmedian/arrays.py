@@ -13,7 +13,8 @@ Flags = NDArray[np.bool_]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# numba's cache notices edits to a kernel's own file only, so a kernel calls no kernel of another file.
+# numba's cache notices edits to a kernel's own file only, so a kernel calls no kernel of another file
+# (stream/clock/kernels.py shows the way round that).
 # It also compiles once per array layout: pass C-contiguous, writable arrays.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 

@@ -16,8 +16,8 @@ from gridmedian.kmedian.panes import Block, Chunk
 from gridmedian.kmedian.summary import Published
 from gridmedian.spans import parse_span
 from gridmedian.stream.calendar import Calendar, Run
-from gridmedian.stream.clock import StoredClock
-from gridmedian.stream.clock_rules import HOUR, NEW_JUMP, NEW_PARTITION, NEW_STREAM, UNSET
+from gridmedian.stream.clock.clock import StoredClock
+from gridmedian.stream.clock.state import HOUR, NEW_JUMP, NEW_PARTITION, NEW_STREAM, UNSET
 from gridmedian.stream.event_time import StoredTime
 from gridmedian.stream.keys import KEY, StoredKey
 from gridmedian.stream.parts import Name, Part, blaming, decode_name, encode_part, spell, unpack_array
@@ -52,6 +52,28 @@ class Migrated:
     """In a service, which `held.origin` then points into."""
 
 
+@dataclass
+class _Signs:
+    """What the keys' parts show of how the stream has gone."""
+
+    last_accepted: int = -1
+    tuples_in_models: int = 0
+    published_ends: list[int] = field(default_factory=list)
+
+    def note(self, part: Part) -> None:
+        if isinstance(part, StoredKey):
+            self.last_accepted = max(self.last_accepted, part.last_seen)
+        elif isinstance(part, StoredModel):
+            self.tuples_in_models += part.tuples
+        elif isinstance(part, Published):
+            self.published_ends.append(part.window_end)
+
+    def show_only_late_traffic(self, tuples: int) -> bool:
+        """The last tuples were all rejected, and the models have less behind them, or no result since the jump."""
+        rejected = tuples - 1 - self.last_accepted
+        return rejected >= _SURELY_STUCK_REJECTS and (rejected > self.tuples_in_models or not self.published_ends)
+
+
 def is_format_1(key: bytes) -> bool:
     """No key of a later format starts like these."""
     return key.startswith(_KEY_STARTS)
@@ -59,9 +81,8 @@ def is_format_1(key: bytes) -> bool:
 
 def migrate(records: dict[bytes, bytes], now: int) -> Migrated:
     """Empties `records`."""
-    migrated, head, last_seen = Migrated(), None, -1
+    migrated, head, signs = Migrated(), None, _Signs()
     subspaces: dict[Any, dict[str, np.ndarray]] = {}
-    published_ends: list[int] = []
     messages: dict[int, HeldMessage] = {}
     for name, value in _decoded(records):
         with blaming(name):
@@ -76,10 +97,7 @@ def migrate(records: dict[bytes, bytes], now: int) -> Migrated:
             else:
                 rest, part = _key_part(name[2:], value)
                 migrated.encoded[KEY, name[1], *rest] = encode_part(part)
-                if isinstance(part, StoredKey):
-                    last_seen = max(last_seen, part.last_seen)
-                elif isinstance(part, Published):
-                    published_ends.append(part.window_end)
+                signs.note(part)
     while subspaces:
         key, arrays = subspaces.popitem()
         with blaming(("key", key, "subspace")):
@@ -90,7 +108,7 @@ def migrate(records: dict[bytes, bytes], now: int) -> Migrated:
         raise DamagedStateError(f"its record {spell(('pipeline',))} is missing")
     if head is not None:
         with blaming(("pipeline",)):
-            time = head["clock"] and _time(head, head["tuples"] - 1 - last_seen, published_ends, now)
+            time = head["clock"] and _time(head, signs, now)
             new = Head(head["settings"], tuple(head["features"]), head["tuples"], head["first_free_id"], None, time)
             migrated.encoded[HEAD] = encode_part(new)
             if held := head["clock"] and head["clock"][3]:
@@ -158,7 +176,7 @@ def _subspace(arrays: dict[str, np.ndarray]) -> Iterator[tuple[Name, Part]]:
     yield from waiting_parts(arrays["waiting"]).items()
 
 
-def _time(head: dict[str, Any], last_rejects: int, published_ends: list[int], now: int) -> StoredTime:
+def _time(head: dict[str, Any], signs: _Signs, now: int) -> StoredTime:
     """Format 1 knows only that the windows before `first_open` are closed, and not which were published.
 
     Where its clock is plainly stuck in the future, those between the real traffic and the clock can reopen.
@@ -170,11 +188,11 @@ def _time(head: dict[str, Any], last_rejects: int, published_ends: list[int], no
     published = [Run(start, stop)] if mark != UNSET else []
     stream, partitions = NEW_STREAM.copy(), NEW_PARTITION.repeat(len(rows))
     left_behind = [time for time in last_times.tolist() if UNSET < time < calendar.start(stop)]
-    if mark > now + _SURELY_FUTURE or (left_behind and last_rejects >= _SURELY_STUCK_REJECTS):
+    if mark > now + _SURELY_FUTURE or (left_behind and signs.show_only_late_traffic(head["tuples"])):
         # The window after the last good tuple's may have been published as empty, and no later one.
         stream["left_at"] = left_at = max(left_behind, default=now)
         unused = left_at // calendar.step + 2
-        wrongly_published = [calendar.first_ending_after(end - 1) for end in published_ends]
+        wrongly_published = [calendar.first_ending_after(end - 1) for end in signs.published_ends]
         published = [Run(start, unused), Run(max(min([stop, *wrongly_published]), unused), stop)]
     if mark != UNSET:
         stream["time"], stream["watermark"] = mark, calendar.end(stop - 1)

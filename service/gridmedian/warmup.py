@@ -9,7 +9,7 @@ from gridmedian.batch import Batch, Fields
 from gridmedian.job import Job
 from gridmedian.kmedian.certify import MAX_SEARCH_DIMENSIONS
 from gridmedian.kmedian.settings import KMedianParameters
-from gridmedian.stream.clock_rules import Silence
+from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.pipeline import Pipeline
 from gridmedian.stream.settings import StreamParameters
 from gridmedian.subspace.settings import SubspaceParameters

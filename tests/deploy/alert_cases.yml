@@ -10,8 +10,7 @@ healthy:
   gridmedian_broker_up: 1x30
   gridmedian_heartbeat_timestamp_seconds: 0+60x30
   gridmedian_lag_messages{shard="0"}: 500x30
-  gridmedian_commit_seconds_count: 0+60x30
-  gridmedian_commit_seconds_count{instance="b"}: 0x30
+  gridmedian_stalled_seconds{shard="0"}: 1x30
   gridmedian_messages_total: 0+6000x30
   gridmedian_tuples_total: 0+6000x30
   gridmedian_rejects_total{reason="late"}: 0+30x30
@@ -20,7 +19,7 @@ healthy:
   gridmedian_gaps_total: 0x30
   gridmedian_keys{shard="0"}: 89x30
   gridmedian_keys_limit: 100x30
-  gridmedian_state_bytes{shard="0"}: 890x30
+  gridmedian_state_bytes{shard="0"}: 790x30
   gridmedian_state_limit_bytes: 1000x30
   gridmedian_subspace_budget_reached: 0x30
 
@@ -29,7 +28,6 @@ cases:
   a quiet topic:
     series:
       gridmedian_lag_messages{shard="0"}: 0x30
-      gridmedian_commit_seconds_count: 9x30
       gridmedian_messages_total: 9x30
       gridmedian_tuples_total: 9x30
       gridmedian_rejects_total{reason="late"}: 0x30
@@ -47,7 +45,7 @@ cases:
     series: {gridmedian_shards_owned: 1x20 0x10}
     firing: {GridmedianNoOwner: {}}
   input waits and nothing is committed:
-    series: {gridmedian_commit_seconds_count: 0+60x20 1200x10}
+    series: {'gridmedian_stalled_seconds{shard="0"}': 1x20 60+60x10}
     firing: {GridmedianStalled: {instance: a}}
   a hung loop, whose lag is stuck at zero:
     series: {gridmedian_heartbeat_timestamp_seconds: 60x30, 'gridmedian_lag_messages{shard="0"}': 0x30}
@@ -55,6 +53,9 @@ cases:
   no broker:
     series: {gridmedian_broker_up: 1x20 0x10}
     firing: {GridmedianKafkaUnreachable: {instance: a}}
+  a deleted topic:
+    series: {'gridmedian_topic_missing{topic="centers"}': 1x30}
+    firing: {GridmedianTopicMissing: {topic: centers}}
   a gap before the first scrape:
     series: {gridmedian_gaps_total: 1x30}
     firing: {GridmedianInputLost: {instance: a}}

@@ -44,7 +44,7 @@ def test_the_allowance_follows_what_kafka_takes():
     assert allowance.limit(result_bytes=10**6)[:2] == (1, 2), "the least that still makes progress"
     for _ in range(30):
         allowance.note_commit(allowance.nbytes, seconds=0.1)
-    assert allowance.nbytes == 32 << 20
+    assert allowance.nbytes == 64 << 20
 
 
 def test_output_waits_only_for_a_backlog_and_slow_commits_are_spaced():

@@ -10,7 +10,7 @@ from gridmedian import StreamingKMedian, SubspaceMonitor
 from gridmedian.batch import Batch
 from gridmedian.job import Job
 from gridmedian.kmedian.settings import KMedianParameters
-from gridmedian.stream.clock_rules import Silence
+from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.ledger import Ledger
 from gridmedian.stream.output import Limit
 from gridmedian.stream.pipeline import Pipeline
@@ -55,6 +55,7 @@ def test_a_restart_after_any_piece_changes_nothing(name):
         topic.update([*ledger.write(pipeline.changes()), ledger.manifest()])
         ledger = Ledger()
         pipeline = Pipeline.restore(job, ledger.read({key: value for key, value in topic.items() if value}))
+        pipeline.note_stored()
     assert everything(outputs) == whole
     assert max(len(out.results["kmedian"]) for out in outputs) <= 3 + (0 if job.timed else 7)
 
@@ -128,12 +129,28 @@ def test_time_windows_at_their_coarsest_turn_tuples_away_until_they_close():
     assert 300 < results[-1].count < 600
 
 
+def test_closing_a_window_takes_no_memory_that_was_not_counted():
+    model, rows = StreamingKMedian(1, window="1h", step="1m", grace="1h", max_memory=1), np.arange(120 * 55)
+    model.update(np.ones((len(rows), 1)), time=T0 + 60_000 * (rows % 55), key=rows // 55)
+    counted = model.nbytes
+    assert model.update(np.ones((50, 1)), time=T0 + 60_000 * 61 + 1000 * np.arange(50), key=0)
+    assert model.nbytes <= min(1.2 * counted, 1e6)
+
+
+def test_the_service_previews_no_window_of_a_stray():
+    times = np.insert(T0 + 100 * np.arange(1000), 500, T0 + 10**10)
+    pipeline = Pipeline(Job(StreamParameters(), KMedianParameters(k=1, window="1h")), ("x",))
+    pipeline.update(Batch(("x",), np.ones((1001, 1)), np.arange(1001), time=times))
+    assert [result.count for result in next(pipeline.preview_news(Limit())).results["kmedian"]] == [1000]
+    assert [result.count for result in next(pipeline.preview()).results["kmedian"]] == [1000, 1]
+
+
 def test_count_windows_at_their_coarsest_retire_the_keys_seen_longest_ago():
     model, rows = StreamingKMedian(1, window=200, step=1, max_memory=0.3), np.arange(5 * 230)
     results = model.update(np.ones((len(rows), 1)), key=rows % 5)
     assert model.nbytes <= 0.3e6
-    assert any(result.count == 0 for result in results), "a retired key says so"
-    assert any(result.final and result.count == 200 for result in results)
+    assert [result.count for result in results if result.final] == [0] * 4 + [200] * 31
+    assert {reject.reason for reject in model.rejects} == {"key_limit"}
 
 
 def test_subspace_trees_shrink_too():
@@ -143,7 +160,8 @@ def test_subspace_trees_shrink_too():
         results += model.update(points, key=key)
         assert model.nbytes <= 1.2e6 and model.rejects == []
     later = [result for key in range(8) for result in model.update(points, key=key)]
-    assert any(result.budget_reached for result in later) and all(result.clusters for result in later)
+    assert any(result.budget_reached for result in later) and any(result.clusters for result in later)
+    assert [result.rows for result in later] == [22_000] * 8 and model.nbytes <= 1.2e6
 
 
 @pytest.mark.parametrize("settings", [{"window": 10**5}, {"window": 400, "step": 20}])

@@ -5,7 +5,7 @@ import pytest
 
 from gridmedian import StreamingKMedian
 from gridmedian.library.base import RejectedTuplesWarning
-from gridmedian.stream.clock_rules import Verdict
+from gridmedian.stream.clock.state import Verdict
 from gridmedian.stream.pipeline import wall_clock
 from tests.fleet import HOUR, MINUTE, SECOND, YEAR, Fleet, drive, scenario
 
@@ -149,9 +149,41 @@ def test_a_live_fleet_that_moves_ahead_for_good_is_followed_in_the_end():
     fleet = Fleet(40)
     fleet.time[fleet.true > MINUTE] += 8 * HOUR
     outcome = drive(fleet)
-    assert 0 < len(outcome.rejects) <= 10 * 20 * 61
+    assert 0 < len(outcome.rejects) <= 10_000
     assert max(dict(outcome.delays)) >= 8 * HOUR + 35 * MINUTE
     assert drive(fleet, max_ahead="none").rejects == []
+
+
+@either_keying
+@pytest.mark.parametrize("partition_of", [None, ALONE])
+def test_one_device_on_utc_does_not_take_over_a_fleet_that_is_behind_it(partition_of, keyed):
+    fleet = Fleet(40).pause(15 * MINUTE, 50 * SECOND, but=0)
+    fleet.time -= 5 * HOUR
+    outcome = drive(fleet.skew(0, 5 * HOUR, start=5 * MINUTE), partition_of=partition_of, keyed=keyed)
+    assert outcome.is_rejected[fleet.device > 0].sum() <= WINDOW_AND_GRACE
+    assert 35 * MINUTE - 5 * HOUR in dict(outcome.delays)
+
+
+def test_one_slow_clock_that_comes_first_does_not_cost_a_fleet_on_local_time():
+    outcome = drive(Fleet(20, devices=8).skew(0, -20 * YEAR), "local")
+    assert outcome.good_rejected < 30 and longest_delay(outcome) < MINUTE
+
+
+@pytest.mark.parametrize("mode", ["replay", "local"])
+def test_only_so_many_strays_are_kept_for_windows_that_may_never_close(mode):
+    fleet = (
+        Fleet(100, devices=10).skew(0, YEAR, start=MINUTE).skew(1, YEAR, start=MINUTE).skew(5, 2 * YEAR, start=MINUTE)
+    )
+    outcome = drive(fleet, mode, tick=MINUTE)
+    assert outcome.good_rejected == 0 and outcome.is_accounted_for()
+    assert 10_000 <= (~outcome.is_rejected & ~fleet.is_good).sum() < 14_000
+    assert {reject.reason for reject in outcome.rejects} == {"far_ahead"}
+
+
+def test_sparse_rows_run_past_the_present():
+    times = wall_clock() + 7 * 24 * HOUR * np.arange(-30, 170)
+    model = StreamingKMedian(1, window="1d")
+    assert sum(result.count for result in model.update(np.ones((200, 1)), time=times) + model.flush()) == 200
 
 
 def test_a_frozen_clock_stalls_nothing():

@@ -5,7 +5,7 @@ from gridmedian import StreamingKMedian
 from gridmedian.batch import Batch
 from gridmedian.job import Job
 from gridmedian.kmedian.settings import KMedianParameters
-from gridmedian.stream.clock_rules import Silence
+from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.pipeline import Pipeline
 from gridmedian.stream.settings import StreamParameters
 from tests.streams import T0, in_pieces, window_counts

@@ -14,7 +14,7 @@ from gridmedian.errors import InputError, SettingsError
 from gridmedian.files.scores import ScoreFile
 from gridmedian.job import Job
 from gridmedian.settings import Settings
-from gridmedian.stream.clock_rules import Silence, Verdict
+from gridmedian.stream.clock.state import Silence, Verdict
 from gridmedian.stream.doubts import Doubt
 from gridmedian.stream.output import Limit, Output
 from gridmedian.stream.pipeline import Pipeline

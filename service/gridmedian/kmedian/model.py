@@ -16,6 +16,7 @@ from gridmedian.kmedian.panes import Panes
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.result import Result
 from gridmedian.kmedian.summary import Heading, Published, summarise, summarise_empty
+from gridmedian.spans import MAX_POSITION
 from gridmedian.stream.parts import Name, Part, Parts
 
 # Python's objects for a model with its frame and last result.
@@ -71,12 +72,14 @@ class Model:
     def refine(self) -> None:
         self.panes.coarseness = max(self.panes.coarseness - 1, 0)
 
-    def preview(self) -> Iterator[Result]:
+    def preview(self, until: int = MAX_POSITION) -> Iterator[Result]:
         """Results that are not final, for the open windows that cover every unpublished tuple. Changes nothing."""
         twin = copy.copy(self)
         twin.panes = self.panes.snapshot()
         twin.panes.drain(self.first_open)
-        yield from filter(None, (twin._solve(window, final=False) for window in twin._windows_with_news()))
+        for window in twin._windows_with_news():
+            if self._plan.windows.start(window) <= until and (result := twin._solve(window, final=False)):
+                yield result
 
     def nearest_ids(self, points: Floats) -> Ints | None:
         """Of the centers in the last final result or, before one, in the first open window."""

@@ -17,10 +17,11 @@ from gridmedian.kmedian.cells import NO_FINER, count_odd_weights, pool
 from gridmedian.kmedian.frame import Frame
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.samples import SAMPLE, thin, usual_range
-from gridmedian.kmedian.windows import FANOUT, BlockId
+from gridmedian.kmedian.windows import FANOUT, BlockId, widened
 from gridmedian.stream.parts import Name, Part, Parts
 
 _SMALL_CHUNK = 1024
+_NO_RANGE = math.inf, -math.inf
 # Python's objects for a block or a chunk of the inbox, and what is remembered of its stored record.
 _BLOCK_OVERHEAD_BYTES, _CHUNK_OVERHEAD_BYTES = 750, 450
 
@@ -66,6 +67,8 @@ class Panes:
         "_block_bytes",
         "_expiries",
         "_inbox",
+        "_inbox_panes",
+        "_inbox_range",
         "_plan",
         "_waiting",
         "blocks",
@@ -86,12 +89,15 @@ class Panes:
         self._expiries: list[tuple[int, BlockId]] = []
         self._inbox: list[Chunk] = []
         self._waiting = self._block_bytes = self.written_bytes = 0
+        self._inbox_range, self._inbox_panes = _NO_RANGE, 0
         self.coarseness = 0
         """Which of the plan's details it keeps."""
 
     @property
     def nbytes(self) -> int:
-        return self._block_bytes + self._waiting * 8 * (self._plan.d + 2) + _CHUNK_OVERHEAD_BYTES * len(self._inbox)
+        """The inbox counts for the blocks that it may become, so that no drain takes more memory."""
+        inbox_bytes = self._waiting * 8 * (self._plan.d + 2) + _CHUNK_OVERHEAD_BYTES * len(self._inbox)
+        return self._block_bytes + inbox_bytes + _BLOCK_OVERHEAD_BYTES * min(self._inbox_panes, self._waiting)
 
     def snapshot(self) -> Self:
         twin = copy.copy(self)
@@ -107,28 +113,35 @@ class Panes:
             self.drain(first_open)
             rows, is_view = rows[room:], True
         if len(rows):
-            self._waiting += len(rows)
+            self._note_waiting(rows)
             rows = rows.copy() if is_view else rows  # A view would keep the drained rows in memory.
             while self._inbox and len(self._inbox[-1].rows) < min(2 * len(rows), _SMALL_CHUNK):
                 rows = np.concatenate((self._inbox.pop().rows, rows))
             self._inbox.append(Chunk(rows))
             self.written_bytes += rows.nbytes
 
+    def _note_waiting(self, rows: Floats) -> None:
+        self._waiting += len(rows)
+        self._inbox_range = widened(*self._inbox_range, rows)
+        self._inbox_panes = self._plan.windows.panes_between(*self._inbox_range)
+
     def drain(self, first_open: int) -> None:
         """Move the inbox into the blocks that windows from `first_open` on can use."""
         if not self._inbox:
             return
         waiting = _joined([chunk.rows for chunk in self._inbox])
-        self._inbox, self._waiting = [], 0
+        self._inbox, self._waiting, self._inbox_range = [], 0, _NO_RANGE
         first_pane = self._plan.windows.first_pane(first_open)
         for block_id, rows in self._plan.windows.split(waiting):
             if _first_pane(block_id) >= first_pane:
                 self._store(block_id, self._extended(block_id, rows))
 
     def coarsen(self, first_open: int) -> bool:
-        """Halve the budgets, and pool again whatever is over them. False if they are at their least."""
+        """Halve the budgets, and pool again whatever is over them. At their least, only the inbox can go."""
         if self.coarseness + 1 == len(self._plan.details):
-            return False
+            had_inbox = bool(self._inbox)
+            self.drain(first_open)
+            return had_inbox
         self.coarseness += 1
         detail = self._plan.details[self.coarseness]
         if self._waiting >= detail.inbox_rows:
@@ -217,7 +230,7 @@ class Panes:
                 sample = _shaped(block.sample, plan.no_rows)
                 self._store((name[0], name[1]), msgspec.structs.replace(block, cells=cells, rows=rows, sample=sample))
         while chunk := parts.take_if_there(("inbox", len(self._inbox)), Chunk):
-            self._waiting += len(_shaped(chunk.rows, plan.no_rows))
+            self._note_waiting(_shaped(chunk.rows, plan.no_rows))
             self._inbox.append(chunk)
 
 

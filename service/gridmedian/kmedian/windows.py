@@ -38,6 +38,10 @@ class Windows:
     def first_holding(self, pane: int) -> int:
         return (pane - self.panes) // self._panes_per_step + 1
 
+    def panes_between(self, low: float, high: float) -> int:
+        """The most that positions in this range can lie in."""
+        return int(high // self.step - low // self.step + 1) * self._panes_per_step
+
     def cover(self, window: int) -> Iterator[BlockId]:
         """The fewest blocks that make up a window."""
         low = self.first_pane(window)
@@ -66,6 +70,15 @@ class Windows:
             for index, start in firsts.items():
                 yield (level, index), rows[start:stop]
                 stop = start
+
+
+@kernel
+def widened(low: float, high: float, rows: Floats) -> tuple[float, float]:
+    """A range of positions, made to hold those of these rows."""
+    last = np.uint64(rows.shape[1] - 1)
+    for i in range(len(rows)):
+        low, high = min(low, rows[i, last]), max(high, rows[i, last])
+    return low, high
 
 
 @kernel

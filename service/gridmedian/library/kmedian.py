@@ -18,7 +18,7 @@ from gridmedian.kmedian.solver import Solver
 from gridmedian.library.base import StreamModel, split_settings
 from gridmedian.library.buffer import Buffer
 from gridmedian.library.columns import key_text, to_points
-from gridmedian.stream.clock_rules import Silence
+from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.output import Output
 
 _ENGINE = KMedianEngine.name

@@ -2,8 +2,8 @@
 
 from gridmedian.stream.output import Limit
 
-_FIRST_BYTES, _LEAST_BYTES, _MOST_BYTES = 8 << 20, 1 << 10, 32 << 20
-# Well within the time after which a commit is given up.
+_FIRST_BYTES, _LEAST_BYTES, _MOST_BYTES = 8 << 20, 1 << 10, 64 << 20
+# Twice this is still well within the time after which a commit is given up.
 _SLOW_SECONDS = 4.0
 # About what a tuple adds to a transaction if it is scored, or the only one of its key.
 _BYTES_PER_TUPLE = 512
@@ -22,9 +22,9 @@ class Allowance:
 
     def note_commit(self, nbytes: int, seconds: float) -> None:
         is_large = 4 * nbytes >= self.nbytes
-        if is_large and seconds > _SLOW_SECONDS:
+        if is_large and seconds > 2 * _SLOW_SECONDS:
             self._set(int(min(nbytes, self.nbytes) * _SLOW_SECONDS / seconds))
-        elif is_large and seconds < _SLOW_SECONDS / 4:
+        elif is_large and seconds < _SLOW_SECONDS:
             self._set(2 * self.nbytes)
 
     def note_failure(self) -> None:

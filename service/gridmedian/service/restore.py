@@ -63,7 +63,9 @@ def _pipeline(context: Context, position: Position | None, parts: Parts) -> Pipe
     if not (position and position.has_models):
         return None
     check_unchanged(position.settings, binding(context, has_models=True))
-    return Pipeline.restore(context.job, parts)
+    pipeline = Pipeline.restore(context.job, parts)
+    pipeline.note_stored()
+    return pipeline
 
 
 def _check_against_group(context: Context, shard: int, position: Position | None) -> None:

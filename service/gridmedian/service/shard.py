@@ -19,7 +19,7 @@ from gridmedian.service.position import POSITION, Position, binding, resumable, 
 from gridmedian.service.rejections import Rejections
 from gridmedian.service.restore import restore
 from gridmedian.service.timing import Cadence, Countdown
-from gridmedian.stream.clock_rules import Silence
+from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.output import Limit, Output
 from gridmedian.stream.pipeline import Pipeline
 
@@ -118,7 +118,7 @@ class Shard:
         """It bears out a jump in time, and shows the open windows."""
         if self.pipeline and self._pause.rings(time.monotonic()):
             yield from self._publish(self.pipeline.settle(Silence.PAUSE, self._limit()))
-            yield from self._publish(self.pipeline.preview(self._limit(), changed_only=True))
+            yield from self._publish(self.pipeline.preview_news(self._limit()))
         if self.pipeline and self._long_silence.rings(time.monotonic()):
             yield from self._publish(self.pipeline.settle(Silence.LONG, self._limit()))
 

@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from gridmedian.arrays import Flags, Ints
-from gridmedian.stream.clock_rules import UNSET
+from gridmedian.stream.clock.state import UNSET
 
 # Of the empty stretches between published windows, this many of the latest and as many of the longest can reopen.
 _REMEMBERED_STRETCHES = 16

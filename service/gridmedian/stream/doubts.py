@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from gridmedian.batch import Batch
 from gridmedian.spans import format_length, format_time
-from gridmedian.stream.clock_rules import Verdict
+from gridmedian.stream.clock.state import Verdict
 
 _WORDING = {
     Verdict.FAR_AHEAD: "{} ahead of its arrival, which is more than max_ahead allows",
     Verdict.AHEAD: "{} ahead of its arrival, so it closes no window early",
     Verdict.DOUBTED: "{} ahead of the clock, which follows only if the tuples after it agree",
+    Verdict.STRAY: "{} ahead of the clock, like many before it that the traffic did not follow",
     Verdict.WENT_BACK: "{} behind the clock, which has gone back to it because traffic goes on there",
 }
 

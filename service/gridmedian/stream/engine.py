@@ -42,8 +42,8 @@ class Model(Protocol):
     def add(self, columns: Any, rows: Ints, scores: Scores | None) -> Iterable[tuple[int, Result]]:
         """Take these rows of what `Engine.read` made. Yields each result with the row that completed it."""
 
-    def preview(self) -> Iterable[Result]:
-        """What is in no final result yet, as results that are not final. Changes nothing."""
+    def preview(self, until: int) -> Iterable[Result]:
+        """What is in no final result yet, but for time windows that start after `until`. Changes nothing."""
 
     def coarsen(self) -> bool:
         """Keep less detail, to save memory. False if it cannot."""

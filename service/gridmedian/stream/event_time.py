@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from gridmedian.stream.calendar import Calendar, Run
-from gridmedian.stream.clock import Clock, StoredClock
+from gridmedian.stream.clock.clock import Clock, StoredClock
 from gridmedian.stream.closing import Closer
 from gridmedian.stream.engine import Result
 from gridmedian.stream.keys import KeyTable

@@ -126,6 +126,9 @@ class KeyTable:
                         model.load(stored)
             self.unpreviewed.add(key)
             self.touch(entry)
+
+    def note_stored(self) -> None:
+        for entry in self._unsaved.values():
             _note_saved(entry)
         self._unsaved, self.unsaved_bytes = {}, 0
 

@@ -1,6 +1,7 @@
 """Keeping the models within max_keys and max_memory: first coarser models, then no new keys, then no growth."""
 
 import heapq
+import sys
 from collections.abc import Iterator
 
 from gridmedian.stream.keys import Entry, KeyTable
@@ -21,6 +22,8 @@ class MemoryGuard:
         self._settings, self._keys, self._limit = settings, keys, settings.max_memory * 1e6
         self._coarsest_bytes = 0.0
         """What the models held when none could get coarser, as long as they have not shrunk since."""
+        self._most_keys = sys.maxsize
+        """Lowered when keys are retired for room, or they would come straight back and push out others."""
 
     @property
     def has_plenty(self) -> bool:
@@ -45,9 +48,20 @@ class MemoryGuard:
                 return f"max_memory ({settings.max_memory:g} MB) is used up, with every model at its coarsest"
         elif len(keys.entries) >= settings.max_keys:
             return f"a new key, and max_keys ({settings.max_keys:,}) is reached"
-        elif keys.nbytes > _NO_NEW_KEYS_ABOVE * self._limit:
+        elif keys.nbytes > _NO_NEW_KEYS_ABOVE * self._limit or len(keys.entries) >= self._most_keys:
             return f"a new key, and max_memory ({settings.max_memory:g} MB) is reached"
         return None
+
+    def keys_to_retire(self) -> Iterator[Entry]:
+        """While the models are full, the keys that were seen longest ago. One always stays."""
+        entries = self._keys.entries
+        if self.is_full:
+            for entry in sorted(entries.values(), key=lambda entry: entry.last_seen)[:-1]:
+                if self.is_full:
+                    yield entry
+                    self._most_keys = len(entries)
+        elif self.has_plenty:
+            self._most_keys = sys.maxsize
 
     def coarsen(self) -> Iterator[None]:
         """Near the limit, make the largest models coarser, one a step."""

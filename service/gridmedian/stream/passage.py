@@ -8,8 +8,8 @@ from gridmedian.arrays import Ints
 from gridmedian.batch import NO_CENTER, UNKNOWN, Batch, Reason, Scores
 from gridmedian.spans import format_time
 from gridmedian.stream.calendar import Calendar
-from gridmedian.stream.clock import Reading
-from gridmedian.stream.clock_rules import Verdict
+from gridmedian.stream.clock.clock import Reading
+from gridmedian.stream.clock.state import Verdict
 from gridmedian.stream.doubts import Doubt
 from gridmedian.stream.output import Limit, Output
 
@@ -43,7 +43,7 @@ class Passage:
         for verdict in np.unique(verdicts[verdicts != Verdict.PLAIN]).tolist():
             rows = self.done + np.flatnonzero(verdicts == verdict)
             self.out.doubts.append(doubt(int(rows[np.abs(reading.jumps[rows]).argmax()])))
-            if verdict == Verdict.FAR_AHEAD:
+            if verdict in (Verdict.FAR_AHEAD, Verdict.STRAY):
                 self.refuse(rows, Reason.FAR_AHEAD, [doubt(row).detail for row in rows.tolist()])
 
     def refuse_late(self, calendar: Calendar, stop: int) -> None:

@@ -9,10 +9,11 @@ import msgspec
 import numpy as np
 
 from gridmedian.batch import Batch, Reason
+from gridmedian.spans import MAX_POSITION
 from gridmedian.stream.calendar import Calendar
 from gridmedian.stream.checks import check, value_limits
-from gridmedian.stream.clock import Clock
-from gridmedian.stream.clock_rules import Silence
+from gridmedian.stream.clock.clock import Clock
+from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.engine import CountingModel, Key, Model, Result
 from gridmedian.stream.event_time import EventTime, StoredTime
 from gridmedian.stream.grouping import group_by_key
@@ -80,14 +81,17 @@ class Pipeline:
         passage = self._passage(None)
         return self._outputs(self._catch_up(passage), passage, limit)
 
-    def preview(self, limit: Limit = NO_LIMIT, changed_only: bool = False) -> Iterator[Output]:
+    def preview(self, limit: Limit = NO_LIMIT) -> Iterator[Output]:
         """The open windows, as results that are not final. Changes no model."""
-        entries = self._keys.in_order()
-        if changed_only:
-            entries = [entry for entry in entries if entry.key in self._keys.unpreviewed]
-            self._keys.unpreviewed.clear()
         passage = self._passage(None)
-        return self._outputs(self._preview(entries, passage), passage, limit)
+        return self._outputs(self._preview(self._keys.in_order(), MAX_POSITION, passage), passage, limit)
+
+    def preview_news(self, limit: Limit) -> Iterator[Output]:
+        """The same for the keys that have changed since the last call, without the windows of strays in time."""
+        entries = [entry for entry in self._keys.in_order() if entry.key in self._keys.unpreviewed]
+        self._keys.unpreviewed.clear()
+        passage, until = self._passage(None), self._time.clock.latest_plausible() if self._time else MAX_POSITION
+        return self._outputs(self._preview(entries, until, passage), passage, limit)
 
     def add_untimed(self, batch: Batch) -> Output:
         """Put tuples in their windows without the clock's hearing of them, so that none closes."""
@@ -177,10 +181,9 @@ class Pipeline:
                 self._refine(self.model(engine, result.key))
             yield
         yield from self._memory.coarsen()
-        if self._memory.is_full:
-            for entry in sorted(self._keys.entries.values(), key=lambda entry: entry.last_seen)[:-1]:
-                if self._memory.is_full:
-                    yield from self._retire(entry, passage)
+        if not self._timed:
+            for entry in self._memory.keys_to_retire():
+                yield from self._retire(entry, passage)
 
     def _retire(self, entry: Entry, passage: Passage) -> Steps:
         """Unless it has time windows, which empty by themselves."""
@@ -195,10 +198,10 @@ class Pipeline:
         if model and self._memory.has_plenty:
             model.refine()
 
-    def _preview(self, entries: list[Entry], passage: Passage) -> Steps:
+    def _preview(self, entries: list[Entry], until: int, passage: Passage) -> Steps:
         for entry in entries:
             for engine, model in entry.models.items():
-                for result in model.preview():
+                for result in model.preview(until):
                     passage.out.results[engine].append(result)
                     yield
 
@@ -233,6 +236,10 @@ class Pipeline:
     def parts(self) -> dict[Name, Part]:
         """The whole state."""
         return {HEAD: self._head(), **self._keys.parts()}
+
+    def note_stored(self) -> None:
+        """Say that the whole state is stored as it is now, as after a restore, so that `changes` leaves it out."""
+        self._keys.note_stored()
 
     def changes(self) -> dict[Name, Part | None]:
         """The parts that changed since the last call, with None for those that are gone."""

@@ -20,7 +20,7 @@ class KeyedModel(SubspaceModel):
         for result in self.update(points.take(rows, axis=0)):
             yield int(rows[result.rows - before - 1]), result
 
-    def preview(self) -> list[SubspaceResult]:
+    def preview(self, until: int = 0) -> list[SubspaceResult]:
         return [result] if (result := self.so_far()) else []
 
     def retire(self) -> list[SubspaceResult]:

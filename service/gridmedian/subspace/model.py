@@ -120,11 +120,15 @@ class SubspaceModel:
         return tree, lattice
 
     def coarsen(self) -> bool:
-        """End the epoch early, with half the room for the tree. The warm-up is never cut short: it fixes the units."""
+        """End an epoch early, with half the room for the tree. The warm-up is never cut short: it fixes the units."""
         if not (self._tree.epochs and self._waiting):
             return False
         self._set_tree_memory(max(self._tree.nbytes / MEGABYTE / 2, LEAST_TREE_MEMORY))
+        # A tree shrinks only by counting rows, so half of them wait for the next time.
+        rest = self._buffer[(self._waiting + 1) // 2 : self._waiting].copy()
+        self._waiting -= len(rest)
         self._end_epoch()
+        self._buffer, self._waiting = rest, len(rest)
         return True
 
     def refine(self) -> None:

@@ -1,4 +1,4 @@
-"""Event time: how far each partition has got, and so the stream, without trusting any one tuple."""
+"""The clock as the pipeline uses it: how far each partition has got, and so the stream."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -10,17 +10,18 @@ import numpy as np
 from gridmedian.arrays import Ints
 from gridmedian.batch import Batch
 from gridmedian.spans import MAX_POSITION, Span
-from gridmedian.stream import clock_rules
-from gridmedian.stream.clock_rules import (
+from gridmedian.stream.clock import kernels
+from gridmedian.stream.clock.state import (
     HOUR,
     NEW_JUMP,
     NEW_PARTITION,
     NEW_STREAM,
     SECOND,
     UNSET,
+    Records,
     Rules,
     Silence,
-    Verdict,
+    State,
 )
 from gridmedian.stream.parts import Columns, from_columns
 from gridmedian.stream.settings import StreamParameters
@@ -33,7 +34,7 @@ _ABSENT = np.empty(0, np.int64)
 class Reading(NamedTuple):
     """A batch as the clock reads it, with room for what it finds."""
 
-    tuples: clock_rules.Tuples
+    tuples: kernels.Tuples
     rules: Rules
     findings: Ints
 
@@ -59,7 +60,7 @@ class Clock:
         self._graces = (grace.length, grace.length) if isinstance(grace, Span) else AUTO_GRACE
         self._max_ahead = max_ahead.length if isinstance(max_ahead, Span) else MAX_POSITION
         self._window, self._wall = window, wall
-        self._state = clock_rules.State(NEW_STREAM.copy(), NEW_PARTITION.copy(), NEW_JUMP.copy(), NEW_JUMP.copy())
+        self._state = State(NEW_STREAM.copy(), NEW_PARTITION.copy(), NEW_JUMP.copy(), NEW_JUMP.copy())
         self._state.stream["grace"] = self._graces[0]
 
     @property
@@ -81,9 +82,7 @@ class Clock:
         stream, partitions, ahead, back = self._state
         if (added := max(active) + 1 - len(partitions)) > 0:
             partitions = _extended(partitions, NEW_PARTITION, added)
-            self._state = clock_rules.State(
-                stream, partitions, _extended(ahead, NEW_JUMP, added), _extended(back, NEW_JUMP, added)
-            )
+            self._state = State(stream, partitions, _extended(ahead, NEW_JUMP, added), _extended(back, NEW_JUMP, added))
         partitions["is_active"] = [active.get(number, False) for number in range(len(partitions))]
 
     def take_heard(self) -> set[int]:
@@ -99,15 +98,15 @@ class Clock:
         )
         if len(partitions) and partitions.max() >= len(self._state.partitions):
             raise ValueError("a tuple is from a partition that set_partitions did not name")
-        findings = np.full((2, len(batch)), Verdict.PLAIN.value)
-        return Reading(clock_rules.Tuples(times, arrivals, partitions, keys, digests), self._rules(), findings)
+        findings = np.zeros((2, len(batch)), np.int64)
+        return Reading(kernels.Tuples(times, arrivals, partitions, keys, digests), self._rules(), findings)
 
     def advance(self, reading: Reading, start: int, stop: int, calm: tuple[int, int]) -> int:
         """Judge rows until the watermark leaves the range `calm`. Returns the row after the last one judged."""
-        return clock_rules.advance(self._state, reading.rules, reading.tuples, start, stop, calm, reading.findings)
+        return kernels.advance(self._state, reading.rules, reading.tuples, start, stop, calm, reading.findings)
 
     def settle(self, silence: Silence) -> None:
-        clock_rules.settle(self._state, self._rules(), int(silence))
+        kernels.settle(self._state, self._rules(), int(silence))
 
     def reaches(self, watermark: int) -> int:
         """No tuple before this time takes the watermark that far, or is ahead of its arrival."""
@@ -118,11 +117,17 @@ class Clock:
         unwitnessed = self._max_ahead == MAX_POSITION or partitions["runs_ahead"].all()
         return min(watermark + self.grace, grace_may_fall_at, MAX_POSITION if unwitnessed else self._wall())
 
+    def latest_plausible(self) -> int:
+        """Only strays lie beyond: the end of the furthest jump that nothing opposes, or a window past the clock."""
+        partitions, ahead = self._state.partitions, self._state.ahead
+        unopposed = ahead["last"][(ahead["support"] > 0) & (ahead["in_a_row"] > 0)]
+        return int(max([partitions["time"].max(), *unopposed]) + self._rules().horizon)
+
     def store(self) -> StoredClock:
         return StoredClock(*(rows.copy() for rows in self._state))
 
     def load(self, stored: StoredClock) -> None:
-        self._state = clock_rules.State(
+        self._state = State(
             from_columns(stored.stream, NEW_STREAM.dtype),
             from_columns(stored.partitions, NEW_PARTITION.dtype),
             from_columns(stored.ahead, NEW_JUMP.dtype),
@@ -135,8 +140,9 @@ class Clock:
         return int(self._state.stream[name][0])
 
     def _rules(self) -> Rules:
-        return Rules(*self._graces, self._max_ahead, self._window, self._wall())
+        (least, most), max_ahead = self._graces, self._max_ahead
+        return Rules(least, most, max_ahead < MAX_POSITION, max_ahead, self._window, self._window + least, self._wall())
 
 
-def _extended(rows: clock_rules.Records, new: clock_rules.Records, count: int) -> clock_rules.Records:
+def _extended(rows: Records, new: Records, count: int) -> Records:
     return np.concatenate((rows, new.repeat(count)), dtype=rows.dtype)
