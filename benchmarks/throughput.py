@@ -73,8 +73,7 @@ class Bench:
     def service(self, topic, count=MESSAGES, mode="durable", **changes):
         settings = {"features": "x,y", "k": K, "window": WINDOW, "step": STEP, "metrics_port": 0} | changes
         flags = to_flags({"brokers": self.brokers, "input_topic": topic, **settings})
-        # The last few tuples of a time window wait for later ones to confirm them.
-        return [sys.executable, "-m", "benchmarks.timed_service", count - 2000, mode, *flags, "--name", "NAME"]
+        return [sys.executable, "-m", "benchmarks.timed_service", count, mode, *flags, "--name", "NAME"]
 
 
 def run_once(command):

@@ -14,6 +14,7 @@ class Limit(NamedTuple):
 
     results: int = sys.maxsize
     tuples: int = sys.maxsize
+    """That are scored or rejected. No more than these are added at once, either."""
     unsaved_bytes: int = sys.maxsize
 
 

@@ -21,12 +21,13 @@ class Passage:
         """How many rows have been accepted or rejected."""
         self.scores = _blank_scores(batch) if is_scored else None
         self._refused = np.zeros(len(batch), np.bool_)
-        self._any_refused, self._handed_over = False, 0
+        self._any_refused, self._refused_lately, self._handed_over = False, 0, 0
 
     def refuse(self, rows: Ints, reason: Reason, details: list[str]) -> None:
         self.out.rejects += map(self.batch.reject, rows.tolist(), [reason] * len(rows), details)
         self._refused[rows] = True
         self._any_refused |= len(rows) > 0
+        self._refused_lately += len(rows)
 
     def not_refused(self, rows: Ints) -> Ints:
         return rows[~self._refused[rows]] if self._any_refused else rows
@@ -58,7 +59,8 @@ class Passage:
 
     def has_reached(self, limit: Limit) -> bool:
         results = sum(map(len, self.out.results.values()))
-        return results >= limit.results or self.done - self._handed_over >= limit.tuples
+        listed = self.done - self._handed_over if self.scores else 0
+        return results >= limit.results or max(listed, self._refused_lately) >= limit.tuples
 
     def hand_over(self, is_last: bool = True) -> Output:
         """All that has come of the batch since the last call."""
@@ -69,7 +71,7 @@ class Passage:
             out.scores = self.scores
         if self.done < len(self.batch):
             out.remaining = self.batch.take(slice(self.done, None))
-        self._handed_over, out.is_last = self.done, is_last
+        self._handed_over, self._refused_lately, out.is_last = self.done, 0, is_last
         return out
 
 
