@@ -24,7 +24,6 @@ import fastavro
 import httpx
 from confluent_kafka import (
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaException,
     Producer,
@@ -314,20 +313,17 @@ class Deployment(ExitStack):
 
     def wait_until_read(self, ends=None):
         """Until the service has committed its input up to `ends`, or all of it, as its group's offsets show."""
-        admin = AdminClient(self.client)  # An older one may not find the coordinator again after a fault.
 
         def has_no_lag():
             with suppress(KafkaException):
-                admin.list_topics(self.input, timeout=5)
-                found = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.name)], request_timeout=5)
-                places = found[self.name].result(60).topic_partitions
-                offsets = {place.partition: place.offset for place in places if place.topic == self.input}
-                if ends:
-                    return all(offsets.get(number, 0) >= end for number, end in ends.items())
-                now = self.ends(self.input)
-                return now and all(offsets.get(number, 0) == end for number, end in now.items())
+                due = ends or self.ends(self.input)
+                found = consumer.committed([TopicPartition(self.input, number) for number in due], timeout=5)
+                offsets = {place.partition: max(place.offset, 0) for place in found}
+                return due and (all(offsets[n] >= due[n] for n in due) if ends else offsets == due)
 
-        self.wait_for(has_no_lag, "the input to be read")
+        # The admin client's call for this crashes while the coordinator moves.
+        with closing(Consumer(self.client | {"group.id": self.name, "enable.auto.commit": False})) as consumer:
+            self.wait_for(has_no_lag, "the input to be read")
 
     def wait_until_stopped(self):
         """Until the group has no members."""

@@ -49,7 +49,7 @@ class EmbeddedCluster(Cluster):
         consumer.close()
         return found
 
-    def group_offsets(self, group: str) -> list[TopicPartition]:
+    def group_offsets(self, topic: str) -> list[TopicPartition]:
         return []
 
     def read_compacted(self, topic: str, partition: int, keep_going: Callable[[], bool]) -> dict[bytes, bytes]:

@@ -7,7 +7,6 @@ from gridmedian.cli.console import remark
 from gridmedian.errors import GridmedianError, SettingsError
 from gridmedian.kafka.clients import Clients
 from gridmedian.kafka.cluster import Cluster
-from gridmedian.kafka.lease import commits_shown
 from gridmedian.service.allowance import Allowance
 from gridmedian.service.context import STATE_TOPIC_CONFIG
 from gridmedian.service.outbox import Outbox
@@ -19,8 +18,8 @@ from gridmedian.stream.ledger import Ledger
 def run(settings: Settings, arguments: Namespace) -> None:
     cluster = Cluster(Clients(settings))
     cluster.connect()
-    shards, offsets = cluster.partition_count(settings.state), cluster.group_offsets(settings.name)
-    if not (shards or offsets):
+    shards = cluster.partition_count(settings.state)
+    if not (shards or cluster.group_offsets(settings.events)):
         raise SettingsError(f"there is no state to erase: topic {settings.state} does not exist. Check --name")
     if members := cluster.member_count(settings.name):
         raise GridmedianError(f"{members} replica(s) of {settings.name} are running: stop them first")
@@ -40,6 +39,6 @@ def run(settings: Settings, arguments: Namespace) -> None:
         stored = cluster.read_compacted(settings.state, shard, lambda: True)
         outbox.commit_in_pieces(((key, None) for key in stored), lambda: True)
         # An empty topic beside the group's offsets would look like a loss.
-        blank = Position(settings={}, has_models=False, topic_id="", places={}, commits=commits_shown(offsets))
+        blank = Position(settings={}, has_models=False, topic_id="", places={}, commits=0)
         outbox.commit([*ledger.write({POSITION: blank}), ledger.manifest()])
     remark(f"Erased the state of {settings.name}. Published results stay; the next run reads from --from.")

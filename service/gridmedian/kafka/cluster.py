@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -122,13 +121,18 @@ class Cluster:
             futures = self._admin.list_offsets(request, isolation_level=level, request_timeout=REQUEST_SECONDS)
             return {place.partition: future.result().offset for place, future in futures.items()}
 
-    def group_offsets(self, group: str) -> list[TopicPartition]:
-        with translated(f"read the offsets of group {group}"):
-            # An admin client that has lost its connection to a group's coordinator may never make another.
-            admin, request = self.clients.admin(self._note_error), [ConsumerGroupTopicPartitions(group)]
-            admin.list_topics(self.clients.settings.state, timeout=REQUEST_SECONDS)
-            futures = admin.list_consumer_group_offsets(request, request_timeout=REQUEST_SECONDS)
-            return list(futures[group].result().topic_partitions)
+    def group_offsets(self, topic: str) -> list[TopicPartition]:
+        """Those that the service's group has in this topic."""
+        places = [TopicPartition(topic, partition) for partition in range(self.partition_count(topic))]
+        if not places:
+            return []
+        # Not through the admin client, which crashes the process if the group's coordinator has just moved.
+        with closing(self.clients.consumer()) as consumer, translated(f"read the group's offsets in topic {topic}"):
+            consumer.list_topics(topic, timeout=REQUEST_SECONDS)  # With a connection, it finds the coordinator sooner.
+            found = consumer.committed(places, timeout=REQUEST_SECONDS)
+            if error := next(filter(None, (place.error for place in found)), None):
+                raise KafkaException(error)
+        return [place for place in found if place.offset >= 0]
 
     def member_count(self, group: str) -> int:
         try:

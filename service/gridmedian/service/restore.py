@@ -70,12 +70,13 @@ def _pipeline(context: Context, position: Position | None, parts: Parts) -> Pipe
 
 def _check_against_group(context: Context, shard: int, position: Position | None) -> None:
     """The group's offsets are kept apart from the state, so they outlast its loss."""
-    name = context.settings.name
-    offsets = context.cluster.group_offsets(name)
+    name, offsets = context.settings.name, context.cluster.group_offsets(context.settings.events)
     own = [place for place in offsets if place.partition == shard or not context.settings.scale_out]
     shown = commits_shown(own)
     if position is None and (shown or any(place.offset > 0 for place in own)):
         raise DamagedStateError(f"all of it is missing, though group {name} has offsets, so the service has run")
+    if position and not position.places:  # A reset left it, and the count goes on from the group's.
+        position.commits = shown
     if position and position.commits < shown:
         raise DamagedStateError(f"it ends with commit {position.commits:,}, and those up to {shown:,} are missing")
 
