@@ -135,3 +135,13 @@ def test_subspace_finds_a_cluster_in_a_small_file_with_gaps(gridmedian, tmp_path
     assert cluster["support"] == pytest.approx(1 / 3, abs=0.02)
     assert "b 20 to 30, d 70 to 80" in gridmedian("subspace", tmp_path / "small.csv", options).out
     assert len(gridmedian("subspace", tmp_path / "small.csv", options, "--step 200 --json").records) == 3
+
+
+def test_a_stray_date_is_named_and_one_in_the_future_is_rejected(gridmedian, events, tmp_path):
+    times = events["at"].to_list()
+    times[300], times[500] = "2024-06-01T00:00:00Z", "2999-01-01T00:00:00Z"
+    events.with_columns(at=pl.Series(times)).write_csv(tmp_path / "typos.csv")
+    ran = gridmedian("cluster", tmp_path / "typos.csv", "--features a,b --time at --window 5m --json")
+    assert [record["count"] for record in ran.records] == [60, 299, 299, 240, 1]
+    assert "Line 302 is far ahead of the rest" in ran.err
+    assert "Rejected line 502" in ran.err and "max_ahead" in ran.err

@@ -1,5 +1,7 @@
 """What is built or generated from the source."""
 
+import os
+import shutil
 import sys
 import tarfile
 import tomllib
@@ -36,3 +38,15 @@ def test_the_image_pins_every_dependency():
     pins = {name.replace("_", "-"): version for name, version in pins.items()}
     for wanted in map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]):
         assert wanted.name in pins and pins[wanted.name] in wanted.specifier, "run `make pins`"
+
+
+def test_it_runs_with_no_home_and_no_folder_for_its_cache(tmp_path):
+    shutil.copytree(
+        ROOT / "service" / "gridmedian", tmp_path / "gridmedian", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    # A file in the folder's place stops even root.
+    for module in list(tmp_path.rglob("__init__.py")):
+        module.with_name("__pycache__").touch()
+    script = "from gridmedian.kmedian import geo; import numpy; print(geo.__file__, geo.to_degrees(numpy.eye(3))[2, 0])"
+    printed = run(sys.executable, "-c", script, cwd=tmp_path, env={"HOME": os.devnull})
+    assert printed.split() == [str(tmp_path / "gridmedian" / "kmedian" / "geo.py"), "90.0"]

@@ -50,6 +50,13 @@ def test_a_model_that_was_stuck_in_the_future_recovers():
     assert model.flush()[-1].count == 510
 
 
+def test_a_model_that_only_saw_late_tuples_last_is_not_taken_for_stuck():
+    # It had four hours of readings, and then 150 from a device that is three hours behind.
+    model = StreamingKMedian.load(STORED / "behind-1.state")
+    with pytest.warns(UserWarning, match="1000 rejected"):
+        assert model.update(np.ones((1000, 1)), time=T0 + 5_100_000 + 5000 * np.arange(1000)) == []
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_subspace_model_goes_on(version):
     [result] = SubspaceMonitor.load(STORED / f"subspace-{version}.state").update(readings(10_100, 15_000))

@@ -51,7 +51,7 @@ def run(settings: Settings, arguments: Namespace) -> None:
     rows.conclude()
     if picture:
         picture.save(rows.name)
-    _check_order(rows, stragglers, settings)
+    _check_order(rows, stragglers)
 
 
 def outputs(job: Job, batches: Iterable[Batch]) -> Iterator[Output]:
@@ -65,8 +65,8 @@ def outputs(job: Job, batches: Iterable[Batch]) -> Iterator[Output]:
     if pipeline:
         yield from pipeline.settle(Silence.END, _AT_A_TIME)
         yield from pipeline.preview(_AT_A_TIME)
-        if furthest and furthest.time > (pipeline.status().event_time or 0):
-            remark(f"Line {furthest.origin} is in a window of its own at the end: {furthest.detail}")
+        if furthest and furthest.time > (pipeline.status().event_time or furthest.time):
+            remark(f"Line {furthest.origin} is far ahead of the rest, and in a window of its own: {furthest.detail}")
 
 
 def _furthest_jump(doubts: list[Doubt], furthest: Doubt | None) -> Doubt | None:
@@ -84,7 +84,7 @@ def _sorted(rows: Rows) -> Iterator[Batch]:
         yield whole.take(np.argsort(whole.time, kind="stable"))
 
 
-def _check_order(rows: Rows, stragglers: int, settings: Settings) -> None:
+def _check_order(rows: Rows, stragglers: int) -> None:
     # A few stragglers or wrong clocks are a stream's ordinary life; more mean that the results are wrong.
     tolerated = max(_TOLERATED_DISORDER * rows.total, 10)
     if (ahead := rows.rejected[Reason.FAR_AHEAD]) > tolerated:
@@ -95,7 +95,7 @@ def _check_order(rows: Rows, stragglers: int, settings: Settings) -> None:
     if disordered := stragglers + rows.rejected[Reason.LATE]:
         message = (
             f"{rows.name} is not in time order: {disordered:,} of {rows.total:,} rows are out of place by more than "
-            f"the grace ({settings.grace}), and missed windows. If their times are right, pass --sort"
+            "the grace, and missed windows. If their times are right, pass --sort"
         )
         if disordered > tolerated:
             raise InputError(message)

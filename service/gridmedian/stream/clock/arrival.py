@@ -20,7 +20,7 @@ def is_ahead(stream: Record, own: Record, time: int, rules: Rules) -> bool:
         return False
     stream.ahead_lead = min(stream.ahead_lead + 1, _MOST_LEAD)
     if not stream.is_live:
-        is_next_step = time - own.last_not_ahead <= max(rules.horizon, 2 * own.last_step)
+        is_next_step = time - own.last_not_ahead <= rules.horizon or time - own.time <= 2 * own.last_step
         if is_next_step or stream.time > present or stream.ahead_lead > _lead_needed(stream):
             own.runs_ahead = True
     return not own.runs_ahead
@@ -31,9 +31,7 @@ def _note_not_ahead(stream: Record, own: Record, time: int, present: int) -> Non
     if stream.ahead_lead == 0:
         stream.not_ahead += 1
     stream.ahead_lead = max(stream.ahead_lead - EARLIER_WEIGHT, 0)
-    if time > own.last_not_ahead:
-        own.last_step = 0 if own.last_not_ahead == UNSET else time - own.last_not_ahead
-        own.last_not_ahead = time
+    own.last_not_ahead = max(own.last_not_ahead, time)
     if own.time <= present:
         own.runs_ahead = False
 

@@ -64,8 +64,8 @@ def _follow_ahead(stream: Record, own: Record, ahead: Record, time: int, key: in
             _move(own, time, rules)
     elif _is_another_stray(stream, own, ahead, start, rules):
         return Verdict.STRAY.value
-    elif ahead.support == 1 and start != UNSET and time - start > rules.horizon and not ahead.is_vouched:
-        return Verdict.DOUBTED.value
+    elif start != UNSET and time - (start if ahead.tuples == 1 else ahead.previous) > rules.horizon:
+        return Verdict.PLAIN.value if ahead.is_vouched else Verdict.DOUBTED.value
     return Verdict.PLAIN.value
 
 
@@ -218,6 +218,7 @@ def _believe(jump: Record, own: Record, rules: Rules) -> None:
 def _move(own: Record, time: int, rules: Rules) -> None:
     if time > own.time:
         own.recent *= max(1 - (time - own.time) / min(rules.window, _RECENT), 0.0)
+        own.last_step = 0 if own.time == UNSET else time - own.time
         own.time, own.standstill = time, 0
 
 

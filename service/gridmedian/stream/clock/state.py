@@ -55,14 +55,14 @@ NEW_STREAM = _record(
 )
 NEW_PARTITION = _record(
     time=UNSET,
+    last_step=0,  # how far it last moved
     is_active=True,
     is_heard=False,  # whether a tuple has counted for the clock since this was last asked
     heard_at=UNSET,  # the arrival of the last such tuple
     in_step_at=UNSET,  # the last arrival at which it was not far ahead of the stream
     # arrival.py
     runs_ahead=False,
-    last_not_ahead=UNSET,  # the latest time that was not ahead of arrival, and the step that led to it
-    last_step=0,
+    last_not_ahead=UNSET,  # the latest time that was not ahead of arrival
     # jumps.py
     recent=0.0,  # about how many tuples its last few minutes had
     standstill=0,  # tuples since its time last moved
