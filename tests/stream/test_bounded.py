@@ -153,6 +153,14 @@ def test_count_windows_at_their_coarsest_retire_the_keys_seen_longest_ago():
     assert {reject.reason for reject in model.rejects} == {"key_limit"}
 
 
+def test_subspace_models_beside_time_windows_cannot_keep_the_memory_full():
+    stream, rows = StreamParameters(max_memory=0.3), np.arange(60_000)
+    job = Job(stream, KMedianParameters(k=1, window="1m"), SubspaceParameters(units=5))
+    batch = Batch(("x", "y"), blobs(len(rows)), rows, time=T0 + 20 * rows, key=rows % 4, keys=list("abcd"))
+    results = Pipeline(job, batch.names).update(batch).results["kmedian"]
+    assert [result.count for result in results if result.window_start == T0 + 18 * 60_000] == [750] * 4
+
+
 def test_subspace_trees_shrink_too():
     model, points = SubspaceMonitor(11_000, units=20, max_memory=1.2), blobs(11_000, d=6, k=10)
     results = []

@@ -2,7 +2,7 @@
 
 import heapq
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from gridmedian.stream.keys import Entry, KeyTable
 from gridmedian.stream.settings import StreamParameters
@@ -52,11 +52,11 @@ class MemoryGuard:
             return f"a new key, and max_memory ({settings.max_memory:g} MB) is reached"
         return None
 
-    def keys_to_retire(self) -> Iterator[Entry]:
+    def keys_to_retire(self, may_retire: Callable[[Entry], object]) -> Iterator[Entry]:
         """While the models are full, the keys that were seen longest ago. One always stays."""
         entries = self._keys.entries
         if self.is_full:
-            for entry in sorted(entries.values(), key=lambda entry: entry.last_seen)[:-1]:
+            for entry in sorted(filter(may_retire, entries.values()), key=lambda entry: entry.last_seen)[:-1]:
                 if self.is_full:
                     yield entry
                     self._most_keys = len(entries)

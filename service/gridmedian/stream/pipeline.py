@@ -172,8 +172,9 @@ class Pipeline:
         """All that is due between two segments. The state shows what that is, also after a restart."""
         if self._retire_before is not None:
             for entry in self._keys.in_order():
-                if entry.last_seen < self._retire_before:
-                    yield from self._retire(entry, passage)
+                if entry.last_seen < self._retire_before and entry.models.keys().isdisjoint(self._timed):
+                    self._retire(entry, passage)
+                    yield
             self._retire_before = None
         for engine, result in self._time.close_windows() if self._time else ():
             if result:
@@ -181,18 +182,19 @@ class Pipeline:
                 self._refine(self.model(engine, result.key))
             yield
         yield from self._memory.coarsen()
-        if not self._timed:
-            for entry in self._memory.keys_to_retire():
-                yield from self._retire(entry, passage)
-
-    def _retire(self, entry: Entry, passage: Passage) -> Steps:
-        """Unless it has time windows, which empty by themselves."""
-        if entry.models.keys().isdisjoint(self._timed):
-            for engine in list(entry.models):
-                model: CountingModel = entry.models[engine]
-                passage.out.results[engine] += model.retire()
-                self._keys.drop(entry, engine)
+        for entry in self._memory.keys_to_retire(self._counting_engines):
+            self._retire(entry, passage)
             yield
+
+    def _counting_engines(self, entry: Entry) -> list[str]:
+        return [engine for engine in entry.models if engine not in self._timed]
+
+    def _retire(self, entry: Entry, passage: Passage) -> None:
+        """Its counting models. Time windows empty by themselves."""
+        for engine in self._counting_engines(entry):
+            model: CountingModel = entry.models[engine]
+            passage.out.results[engine] += model.retire()
+            self._keys.drop(entry, engine)
 
     def _refine(self, model: Model | None) -> None:
         if model and self._memory.has_plenty:
