@@ -17,6 +17,7 @@ Columns = Any
 SomePart = TypeVar("SomePart", bound=Part)
 
 _ARRAY = 1
+_name_decoder = msgspec.json.Decoder(tuple[str | int | None, ...])
 _array_decoder = msgspec.msgpack.Decoder(tuple[str, tuple[int, ...], memoryview])
 
 
@@ -48,8 +49,10 @@ def from_columns(columns: Mapping[str, np.ndarray], dtype: np.dtype[np.void]) ->
 
 
 def decode_name(key: bytes) -> Name:
-    with blaming((key[:200].decode(errors="replace"),)):
-        return msgspec.json.decode(key, type=tuple[str | int | None, ...])
+    try:
+        return _name_decoder.decode(key)
+    except msgspec.DecodeError:
+        raise DamagedStateError(f"the key {key[:200]!r} is not the name of a part") from None
 
 
 def spell(name: Name) -> str:
