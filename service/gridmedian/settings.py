@@ -51,6 +51,11 @@ class Settings(StreamParameters, KMedianParameters, SubspaceSettings, FileOption
     def output_topics(self) -> list[str]:
         return [*self.result_topics.values(), *filter(None, [self.score_topic]), self.dead_letters]
 
+    @property
+    def topics(self) -> list[str]:
+        """All that the service uses."""
+        return [self.events, self.state, *self.output_topics]
+
     @model_validator(mode="after")
     def _check_topics(self) -> Self:
         topics = [self.events, self.centers, self.subspaces, self.dead_letters, self.state, self.score_topic]

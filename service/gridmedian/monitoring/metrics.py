@@ -20,7 +20,7 @@ MAX_FEATURES = 16
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _GAUGES = {
     "broker_up": "1 if a broker answered the last check.",
-    "topic_missing": "1 for a topic of the service that has been deleted.",
+    "topic_missing": "1 if this topic of the service has been deleted.",
     "shards_owned": "Shards that this replica runs. 0 on a standby.",
     "shards": "Shards that the service has in all.",
     "keys_limit": "max_keys, per shard.",
@@ -159,7 +159,8 @@ class Metrics(Collector):
         yield "broker_up", {}, self.broker_up
         yield "shards", {}, self.shard_count
         yield "shards_owned", {}, sum(status.is_open for status, _ in self._statuses.values())
-        yield from (("topic_missing", {"topic": topic}, 1) for topic in self.missing_topics)
+        for topic in self._settings.topics:
+            yield "topic_missing", {"topic": topic}, topic in self.missing_topics
         yield "keys_limit", {}, self._settings.max_keys
         yield "state_limit_bytes", {}, self._settings.max_memory * 1e6
         yield "heartbeat_timestamp_seconds", {}, self._heartbeat_at

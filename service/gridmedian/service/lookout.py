@@ -53,8 +53,8 @@ class Lookout:
 
     def _look(self) -> None:
         context, settings, now = self._context, self._context.settings, time.monotonic()
-        used = settings.events, settings.state, *settings.output_topics
-        before, self.missing = self.missing, [topic for topic in used if not context.cluster.partition_count(topic)]
+        before = self.missing
+        self.missing = [topic for topic in settings.topics if not context.cluster.partition_count(topic)]
         context.metrics.missing_topics = self.missing
         if settings.state in before and settings.state in self.missing:
             raise lost_state(f"topic {settings.state}, which holds the state, has been deleted")
