@@ -13,12 +13,13 @@ import numpy as np
 
 from benchmarks.common import print_table
 from gridmedian.batch import Batch, Fields, Scores
-from gridmedian.wire.avro.schemas import own_schema
-from gridmedian.wire.decoder import Decoder
-from gridmedian.wire.events import EventEncoder
-from gridmedian.wire.registry import Registry
-from gridmedian.wire.scores import ScoreEncoder
-from tests.registry_double import RegistryDouble
+from gridmedian.egress.events import EventEncoder
+from gridmedian.egress.scores import ScoreEncoder
+from gridmedian.ingest.messages.avro.schemas import own_schema
+from gridmedian.ingest.messages.decoder import Decoder, Encoding
+from gridmedian.ingest.messages.registry import Registry
+from tests.apicurio import Apicurio
+from tests.ingest.protos import PLACE, RIDE, message_class
 
 MESSAGES = 10_000
 XY = Fields(("x", "y"))
@@ -81,6 +82,17 @@ def framed(schema, schema_id, records):
     return messages
 
 
+def protobuf_rides(apicurio, points):
+    """Confluent-framed, with a time and a key."""
+    apicurio.add(PLACE, "place", schema_type="PROTOBUF")
+    prefix = b"\0" + apicurio.add(RIDE, None, {"place.proto": "place"}, "PROTOBUF").to_bytes(4) + b"\x02\x02"
+    rides = (
+        message_class("Ride")(id=i, zone=f"zone-{i % 10}", time={"seconds": 1_700_000_000 + i // 1000}, x=x, y=y)
+        for i, (x, y) in enumerate(points)
+    )
+    return [prefix + ride.SerializeToString() for ride in rides]
+
+
 def spoiled(messages, lacking):
     """One in a hundred is cut short, or lacks a field."""
     return [m if i % 100 else m[:-3] if i % 200 else lacking for i, m in enumerate(messages)]
@@ -91,7 +103,7 @@ def fastavro_peer(schema, prefix_bytes):
     return lambda message: fastavro.schemaless_reader(BytesIO(message[prefix_bytes:]), parsed)
 
 
-def cases(double):
+def cases(apicurio):
     """Name, decoder, messages, and a peer that reads one message and stops short of columns."""
     points = tuples(XY).points.tolist()
     rides = [
@@ -103,15 +115,22 @@ def cases(double):
         {"id": f"trip-{i}", "tags": {"app": "ios"}, "stops": stops, "payment": "cash", "pickup": {"position": p}}
         for i, p in enumerate(points)
     ]
-    flat = framed(FLAT, double.add("rides-value", FLAT), rides)
-    nested = framed(NESTED, double.add("trips-value", NESTED), trips)
+    flat = framed(FLAT, apicurio.add(FLAT), rides)
+    nested = framed(NESTED, apicurio.add(NESTED), trips)
     event, batch = (fastavro_peer(own_schema(name).root, 10) for name in ("event", "batch"))
     wide, other = Fields(tuple(f"f{i}" for i in range(64))), Fields(("x", "z"))
     iso = [msgspec.json.encode(ride | {"time": "2024-05-01T12:00:00.250+02:00"}) for ride in rides]
     timed = Fields(("x", "y"), time="time", key="key")
 
+    protobuf, framed_rides = Encoding("protobuf", registry=Registry(apicurio.url)), protobuf_rides(apicurio, points)
+
+    parse_ride = message_class("Ride").FromString
+
+    def read_ride(message):
+        return parse_ride(message[7:])
+
     def avro(fields, has_registry=False):
-        return Decoder(fields, "avro", registry=Registry(double.url) if has_registry else None)
+        return Decoder(fields, Encoding("avro", registry=Registry(apicurio.url) if has_registry else None))
 
     return [
         ("Event", avro(XY), events(XY), event),
@@ -125,15 +144,18 @@ def cases(double):
         ("Registry, nested", avro(Fields(("pickup.position",)), True), nested, fastavro_peer(NESTED, 5)),
         ("Batch", avro(XY), events(XY, per_message=1000, count=100_000), batch),
         ("Batch with time, key, weight", avro(FULL), events(FULL, per_message=1000, count=100_000), batch),
-        ("JSON", Decoder(XY, "json"), events(XY, "json"), json.loads),
-        ("JSON with time, key, weight", Decoder(FULL, "json"), events(FULL, "json"), json.loads),
-        ("JSON with ISO time, key, other fields", Decoder(timed, "json"), iso, json.loads),
-        ("JSON, 1% bad", Decoder(XY, "json"), spoiled(events(XY, "json"), b'{"x":1}'), json.loads),
-        ("JSON, one a call", Decoder(XY, "json"), events(XY, "json")[:1], json.loads),
+        ("JSON", Decoder(XY, Encoding("json")), events(XY, "json"), json.loads),
+        ("JSON with time, key, weight", Decoder(FULL, Encoding("json")), events(FULL, "json"), json.loads),
+        ("JSON with ISO time, key, other fields", Decoder(timed, Encoding("json")), iso, json.loads),
+        ("JSON, 1% bad", Decoder(XY, Encoding("json")), spoiled(events(XY, "json"), b'{"x":1}'), json.loads),
+        ("JSON, one a call", Decoder(XY, Encoding("json")), events(XY, "json")[:1], json.loads),
+        ("Protobuf", Decoder(XY, protobuf), framed_rides, read_ride),
+        ("Protobuf with time and key", Decoder(Fields(("x", "y"), "time", "zone"), protobuf), framed_rides, read_ride),
     ]
 
 
 def measure_decoding(name, decoder, messages, peer):
+    decoder.decode(messages * 3, at_end=True)  # settles the schema
     decoded = decoder.decode(messages)
     count = len(decoded.batch) + len(decoded.rejects)
     assert len(decoded.batch) >= 0.99 * len(messages), decoded.rejects[:1]
@@ -143,7 +165,7 @@ def measure_decoding(name, decoder, messages, peer):
     return {
         "Messages": name,
         "ns per tuple": ours * 1e9,
-        "fastavro or json": theirs * 1e9,
+        "fastavro, json or protobuf": theirs * 1e9,
         "Times faster": theirs / ours,
     }
 
@@ -161,8 +183,8 @@ def measure_encoding():
 
 
 def main():
-    with RegistryDouble() as double:
-        print_table("Decoding", [measure_decoding(*case) for case in cases(double)])
+    with Apicurio() as apicurio:
+        print_table("Decoding", [measure_decoding(*case) for case in cases(apicurio)])
     rows = [{"Messages": name, "ns per tuple": taken / MESSAGES * 1e9} for name, taken in measure_encoding()]
     print_table("Encoding, with time, key and weight", rows)
 

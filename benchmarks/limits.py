@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.common import print_table
 from gridmedian.batch import Batch, Fields
-from gridmedian.wire.events import EventEncoder
+from gridmedian.egress.events import EventEncoder
 from tests.broker import LocalCluster, LocalKafka
 from tests.service.harness import Deployment
 from tests.service.streams import MINUTE, START, blobs

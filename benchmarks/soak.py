@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.common import print_table
 from gridmedian.batch import Batch, Fields
-from gridmedian.wire.events import EventEncoder
+from gridmedian.egress.events import EventEncoder
 from tests.broker import LocalKafka
 from tests.service.harness import Deployment, decode, facts
 from tests.service.streams import START, close_windows, published_counts, window_counts

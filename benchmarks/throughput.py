@@ -16,13 +16,13 @@ import numpy as np
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks.common import matrix, print_table, read
-from benchmarks.decode import FLAT, NESTED, framed
+from benchmarks.decode import FLAT, NESTED, framed, protobuf_rides
 from benchmarks.peers import quix_river
 from gridmedian.batch import Batch, Fields
+from gridmedian.egress.events import EventEncoder
 from gridmedian.kafka.clients import send, send_all
-from gridmedian.wire.events import EventEncoder
+from tests.apicurio import Apicurio
 from tests.broker import any_kafka, create_topic
-from tests.registry_double import RegistryDouble
 from tests.service.harness import Deployment, decode, to_flags
 
 MESSAGES = 6_000_000
@@ -130,14 +130,16 @@ def formats(bench):
         {"id": f"trip-{i}", "tags": {"app": "ios"}, "stops": stops, "payment": "cash", "pickup": {"position": point}}
         for i, point in enumerate(points)
     ]
-    with RegistryDouble() as registry:
-        flat = bench.topic(framed(FLAT, registry.add("rides-value", FLAT), rides) * (count // len(points)))
-        nested = bench.topic(framed(NESTED, registry.add("trips-value", NESTED), trips) * (count // len(points)))
+    with Apicurio() as registry:
+        flat = bench.topic(framed(FLAT, registry.add(FLAT), rides) * (count // len(points)))
+        nested = bench.topic(framed(NESTED, registry.add(NESTED), trips) * (count // len(points)))
+        protobuf = bench.topic(protobuf_rides(registry, points) * (count // len(points)))
         commands = {
             "default schema": bench.service(bench.topic(events(count)), count),
             "registry, strings and nullable fields": bench.service(flat, count, registry=registry.url),
             "registry, nested": bench.service(nested, count, registry=registry.url, features="pickup.position"),
             "JSON": bench.service(bench.topic(events(count, "json")), count, format="json"),
+            "registry, Protobuf": bench.service(protobuf, count, registry=registry.url, format="protobuf"),
             "1% bad messages": bench.service(bench.topic(events(count, spoil=True)), count),
         }
         compare("Formats", commands, "default schema")

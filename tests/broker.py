@@ -23,6 +23,7 @@ KAFKA_VERSION = "4.4.0"
 LOGGING = "org.slf4j:slf4j-simple:1.7.36"
 HOST = "127.0.0.1"
 START_SECONDS = 120
+JARS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gridmedian" / "jars"
 
 _COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 _SINGLE_NODE = {
@@ -50,7 +51,7 @@ _THREE_NODES = {
     "transaction.state.log.min.isr": 2,
     "auto.leader.rebalance.enable": "false",
 }
-_SMALL_JAVA = ("-Xmx320m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+SMALL_JAVA = ("-Xmx320m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
 
 class NoKafkaError(RuntimeError):
@@ -59,18 +60,17 @@ class NoKafkaError(RuntimeError):
 
 def classpath(*artifacts):
     """A Java class path of `group:artifact:version` and their dependencies, which Maven fetches once."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gridmedian" / "jars"
-    folder = cache / hashlib.sha256(" ".join(artifacts).encode()).hexdigest()[:16]
+    folder = JARS / hashlib.sha256(" ".join(artifacts).encode()).hexdigest()[:16]
     if not folder.exists():
-        _require("mvn")
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        require("mvn")
+        JARS.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=JARS) as scratch:
             dependencies = "".join(f"<dependency>{_coordinates(a)}</dependency>" for a in artifacts)
             Path(scratch, "pom.xml").write_text(
                 f"<project><modelVersion>4.0.0</modelVersion>{_coordinates('gridmedian:jars:0')}"
                 f"<dependencies>{dependencies}</dependencies></project>"
             )
-            _run("mvn", "-B", "-q", _COPY_DEPENDENCIES, "-DoutputDirectory=jars", cwd=scratch)
+            run("mvn", "-B", "-q", _COPY_DEPENDENCIES, "-DoutputDirectory=jars", cwd=scratch)
             try:
                 Path(scratch, "jars").rename(folder)
             except OSError:
@@ -120,7 +120,7 @@ class LocalKafka:
         """Returns once the broker answers. After `stop`, it comes back on the same ports with its data."""
         if self.process is not None:
             raise RuntimeError("the broker is already running")
-        _require("java")
+        require("java")
         try:
             socket.create_server((HOST, self.port)).close()
         except OSError as error:
@@ -132,7 +132,7 @@ class LocalKafka:
         properties = {"log.dirs": data.as_posix(), **self.properties}
         config.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
         if not data.exists():
-            _run(*java, "kafka.tools.StorageTool", "format", f"--cluster-id={self._cluster_id}", "-c", config)
+            run(*java, "kafka.tools.StorageTool", "format", f"--cluster-id={self._cluster_id}", "-c", config)
         with log.open("ab") as output:
             self.process = subprocess.Popen(
                 [*java, "kafka.Kafka", config], stdin=subprocess.DEVNULL, stdout=output, stderr=output
@@ -174,9 +174,7 @@ class LocalCluster(ExitStack):
                 "controller.quorum.voters": voters,
                 "listeners": f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{controller}",
             }
-            self.brokers[node] = LocalKafka(
-                port, _THREE_NODES | own | (extra_properties or {}), cluster_id, _SMALL_JAVA
-            )
+            self.brokers[node] = LocalKafka(port, _THREE_NODES | own | (extra_properties or {}), cluster_id, SMALL_JAVA)
         self.address = ",".join(broker.address for broker in self.brokers.values())
 
     def __enter__(self):
@@ -238,8 +236,8 @@ class LocalCluster(ExitStack):
         self._tool("ConfigCommand", "--alter", *change, "--entity-type", "clients", "--entity-name", client_id)
 
     def _tool(self, name, *words):
-        java = ["java", *_SMALL_JAVA, "-cp", classpath(f"org.apache.kafka:kafka-tools:{KAFKA_VERSION}", LOGGING)]
-        _run(*java, f"org.apache.kafka.tools.{name}", "--bootstrap-server", self._running(), *words)
+        java = ["java", *SMALL_JAVA, "-cp", classpath(f"org.apache.kafka:kafka-tools:{KAFKA_VERSION}", LOGGING)]
+        run(*java, f"org.apache.kafka.tools.{name}", "--bootstrap-server", self._running(), *words)
 
     def _running(self):
         return ",".join(broker.address for broker in self.brokers.values() if broker.process)
@@ -328,12 +326,12 @@ def _coordinates(artifact):
     return f"<groupId>{group}</groupId><artifactId>{name}</artifactId><version>{version}</version>"
 
 
-def _require(program):
+def require(program):
     if shutil.which(program) is None:
         raise NoKafkaError(f"{program} is not installed (Kafka's jars need Java 17 or later, and Maven)")
 
 
-def _run(*command, cwd=None):
+def run(*command, cwd=None):
     done = subprocess.run(command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if done.returncode:
         raise NoKafkaError(f"{command[0]} failed:\n{done.stdout[-2000:]}")

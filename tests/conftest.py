@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from gridmedian.ingest.messages.registry import Registry
+from tests.apicurio import Apicurio
 from tests.broker import NoKafkaError, any_kafka, create_topic
 
 
@@ -42,3 +44,15 @@ def own_kafka():
 def make_topic(brokers):
     """`make_topic(partitions=1, **config)` creates a topic and returns its unique name."""
     return partial(create_topic, brokers)
+
+
+@pytest.fixture(scope="session")
+def apicurio():
+    """A real schema registry that all tests share."""
+    with ExitStack() as stack:
+        yield enter_or_skip(stack, Apicurio())
+
+
+@pytest.fixture
+def registry(apicurio):
+    return Registry(apicurio.url)

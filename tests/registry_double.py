@@ -1,33 +1,26 @@
-"""A Schema Registry on loopback that follows Confluent's published API. It checks no compatibility.
-
-with RegistryDouble() as double:
-    Registry(double.url)
-"""
+"""A registry on loopback, for what a real one here cannot be made to show: outages, refusals, TLS and GUIDs."""
 
 import json
 import re
 import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 HANG_UP = "hang up"
 
 
 class RegistryDouble:
-    """`authorization` is the header value to insist on; `tls` is a server-side ssl.SSLContext."""
+    """`tls` is a server-side ssl.SSLContext."""
 
-    def __init__(self, authorization=None, tls=None):
-        self.authorization = authorization
+    def __init__(self, tls=None):
+        self.authorization = None
+        """The header value to insist on."""
         self.outage = None
         """An HTTP status to answer everything with, or HANG_UP."""
         self.read_only = False
-        self.incompatible = set()
-        """Subjects that refuse any new schema."""
         self.requests = []
         self.schemas = []
-        self.subjects = {}
-        self._lock = threading.RLock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.double = self
         self._server.handle_error = lambda *_: None  # Some tests fail the handshake on purpose.
@@ -43,16 +36,13 @@ class RegistryDouble:
         self._server.shutdown()
         self._server.server_close()
 
-    def add(self, subject, schema, references=(), schema_type="AVRO"):
-        """Register a schema, given as text or as its JSON value. Returns its id."""
-        stored = _stored(schema, references, schema_type)
-        with self._lock:
-            if stored not in self.schemas:
-                self.schemas.append(stored)
-            schema_id = self.schemas.index(stored) + 1
-            if schema_id not in self.subjects.setdefault(subject, []):
-                self.subjects[subject].append(schema_id)
-        return schema_id
+    def add(self, schema, schema_type="AVRO", references=()):
+        """Register a schema, given as text or as its JSON value, under every subject. Returns its id."""
+        text = schema if isinstance(schema, str) else json.dumps(schema)
+        stored = {"schema": text, "schemaType": schema_type, "references": list(references)}
+        if stored not in self.schemas:
+            self.schemas.append(stored)
+        return self.schemas.index(stored) + 1
 
     @staticmethod
     def guid(schema_id):
@@ -67,54 +57,18 @@ class RegistryDouble:
             return 401, _error(401, "Unauthorized")
         if path == "/schemas/types":
             return 200, ["AVRO", "JSON"]
-        if match := re.fullmatch(r"/schemas/(ids|guids)/([^/]+)", path):
-            for schema_id, stored in enumerate(self.schemas, 1):
-                if match[2] == str(schema_id if match[1] == "ids" else self.guid(schema_id)):
-                    return 200, stored
-            return 404, _error(40403, "Schema not found")
-        if match := re.fullmatch(r"/subjects/([^/]+)(/versions)?(?:/(latest|\d+))?", path):
-            subject = unquote(match[1])
-            if method == "GET" and match[3]:
-                return self._version(subject, match[3])
-            if method == "POST" and not match[3]:
-                request = json.loads(body)
-                parts = request["schema"], request.get("references") or (), request.get("schemaType", "AVRO")
-                return self._register(subject, parts) if match[2] else self._look_up(subject, parts)
-        return 404, _error(404, "HTTP 404 Not Found")
-
-    def _version(self, subject, version):
-        if subject not in self.subjects:
-            return 404, _error(40401, "Subject not found")
-        ids = self.subjects[subject]
-        number = len(ids) if version == "latest" else int(version)
-        if not 1 <= number <= len(ids):
-            return 404, _error(40402, "Version not found")
-        schema_id = ids[number - 1]
-        names = {"subject": subject, "version": number, "id": schema_id, "guid": str(self.guid(schema_id))}
-        return 200, names | self.schemas[schema_id - 1]
-
-    def _look_up(self, subject, parts):
-        for number, schema_id in enumerate(self.subjects.get(subject, ()), 1):
-            if self.schemas[schema_id - 1] == _stored(*parts):
-                return self._version(subject, number)
-        return 404, _error(40403 if subject in self.subjects else 40401, "Not found")
-
-    def _register(self, subject, parts):
-        if self.read_only:
-            return 403, _error(40301, "Forbidden")
-        if subject in self.incompatible:
-            return 409, _error(409, "The schema is incompatible with an earlier one")
-        self.add(subject, *parts)
-        return self._look_up(subject, parts)
-
-
-def _stored(schema, references, schema_type):
-    stored = {"schema": json.dumps(json.loads(schema) if isinstance(schema, str) else schema)}
-    if references:
-        stored["references"] = list(references)
-    if schema_type != "AVRO":
-        stored["schemaType"] = schema_type
-    return stored
+        if method == "POST" and path.endswith("/versions"):
+            if self.read_only:
+                return 403, _error(40301, "Forbidden")
+            self.add(json.loads(body)["schema"], json.loads(body).get("schemaType", "AVRO"))
+        if not re.match(r"/schemas/(ids|guids)/|/subjects/", path):
+            return 404, _error(404, "HTTP 404 Not Found")
+        for schema_id, stored in enumerate(self.schemas, 1):
+            names = {"id": schema_id, "guid": str(self.guid(schema_id))}
+            is_posted = method == "POST" and json.loads(body)["schema"] == stored["schema"]
+            if is_posted or path in (f"/schemas/ids/{schema_id}", f"/schemas/guids/{names['guid']}"):
+                return 200, names | stored
+        return 404, _error(40403, "Schema not found")
 
 
 def _error(code, message):

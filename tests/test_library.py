@@ -28,7 +28,12 @@ def test_the_docstring_example_runs():
         ({"scale": "standard"}, "scale: expected auto, none or pairs"),
         ({"scale": "a=0"}, "scale: "),
         ({"bounds": "a=1:0"}, "bounds: the high bound"),
-        ({"geo": "lat"}, "exactly two fields"),
+        ({"geo": "a,b,c"}, "two fields"),
+        ({"geo": "pickupLng,pickupLat"}, "look swapped"),
+        ({"time_zone": "Oslo"}, "time_zone: must name"),
+        ({"where": "speed>3"}, "where: expected field=value"),
+        ({"fill": "a=mean"}, "fill: expected a number or last"),
+        ({"features": "a,log(a)"}, "distinct"),
         ({"geo": True, "scale": "none"}, "does not apply to geo"),
         ({"k": 10, "max_cells": 5}, "at least k"),
         ({"key": "city"}, r"pass its values to update\(\)"),
@@ -43,14 +48,17 @@ def test_a_wrong_setting_is_named(settings, cause):
     ("settings", "points", "columns", "cause"),
     [
         ({}, [1, 2, 3], {}, r"shape \(n, d\)"),
-        ({}, [["a", "b"]], {}, "must be numbers"),
+        ({}, [["a", "b"]] * 3, {}, "'a' is not a number"),
         ({}, np.ones((2, 65)), {}, "65 features"),
         ({"features": "a,b"}, np.ones((2, 3)), {}, r"shape \(n, 2\)"),
         ({"bounds": "z=0:1"}, np.ones((2, 2)), {}, "bounds names 'z'"),
         ({"scale": "z=1"}, np.ones((2, 2)), {}, "scale names 'z'"),
         ({"window": "1m"}, np.ones((2, 2)), {}, "pass time="),
         ({}, np.ones((2, 2)), {"weight": [1, 2, 3]}, "one for each of the 2"),
-        ({}, np.ones((2, 2)), {"key": ["a", None]}, "text or an integer"),
+        ({"window": "1m"}, np.ones((2, 2)), {"time": [20150, 20151]}, "2025-03-03 .time_unit='d'"),
+        ({"fill": "z=0"}, np.ones((2, 2)), {}, "fill names 'z'"),
+        ({"where": "kind=a"}, np.ones((2, 2)), {}, "must be a data frame"),
+        ({"features": "log(a)", "bounds": "a=0:9"}, np.ones((2, 1)), {}, "cannot have the bounds"),
     ],
 )
 def test_wrong_input_is_named(settings, points, columns, cause):
@@ -91,7 +99,7 @@ def test_the_caller_may_reuse_its_arrays_and_change_results():
 
 
 def test_predict_sees_tuples_that_the_clock_still_holds():
-    model = StreamingKMedian(2, window="1h", geo=True)
+    model = StreamingKMedian(2, window="1h", geo=True, time_unit="ms")
     model.update([[0, 0], [0, 0], [50, 50]], time=[1, 2, 3])
     assert model.predict([[49, 49], [1, 1]]).tolist() == [1, 0]
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,6 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # (stream/clock/kernels.py shows the way round that).
 # It also compiles once per array layout: pass C-contiguous, writable arrays.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
+_STEP = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 # In a kernel: a constant that its callee is not compiled anew for, and an index with no check for wrapping round.
 variable = cast(Callable[[int], int], np.int64)
@@ -47,5 +49,12 @@ def inlined(function: Function) -> Function:
 
 def step(function: Function) -> Function:
     """Compile a step that only kernels call. It gets no entry from Python, which halves the time to compile it."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+    return cast(Function, numba.njit(**_OPTIONS, **_STEP)(function))
+
+
+def byte_step(function: Function) -> Function:
+    """A step with no reference counting, which would cost more than reading a number does. It cannot allocate.
+
+    `_nrt` is private to numba, which is why pyproject.toml has an upper bound for it.
+    """
+    return cast(Function, numba.njit(**_OPTIONS, **_STEP, _nrt=False)(function))

@@ -1,9 +1,9 @@
 """Tuples in columns: what every reader yields and every engine takes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -11,22 +11,39 @@ from gridmedian.arrays import Flags, Floats, Ints
 
 MAX_FEATURES = 64
 MAX_KEY_BYTES = 1024
+KAFKA_KEY, KAFKA_TIME = "@key", "Kafka timestamp"
+"""In place of a field's path."""
 _OPTIONAL_COLUMNS = ("item", "time", "weight", "key", "partition", "arrival")
+
+
+class Condition(NamedTuple):
+    path: str
+    values: tuple[str, ...]
+    is_negated: bool = False
 
 
 @dataclass(frozen=True)
 class Fields:
-    """Which fields of a record to read. A nested field is a dotted path."""
+    """What to read of each record, and how. docs/settings.md describes those of the same name."""
 
     features: tuple[str, ...]
     """An array field `v` stands for the features `v[0]`, `v[1]`, ... Empty: a file's numeric columns."""
     time: str | None = None
     key: str | None = None
     weight: str | None = None
-    time_unit: str = "ms"
-    """What a plain number in the time field counts since 1970: s, ms, us or ns."""
+    time_unit: str | None = None
     allow_missing: bool = False
-    """Read an absent or null feature as NaN instead of rejecting its record."""
+    """Read an absent feature as NaN instead of rejecting its record."""
+    point: str | None = None
+    """A field that holds a place. The features are then its latitude and longitude."""
+    time_format: str | None = None
+    time_zone: str | None = None
+    decimal: str | None = None
+    missing: tuple[str, ...] = ()
+    fill: Mapping[str, float | Literal["last"]] = field(default_factory=dict)
+    where: tuple[Condition, ...] = ()
+    max_keys: int = 100_000
+    """For how many keys a last value is remembered."""
 
 
 class Reason(StrEnum):
@@ -115,11 +132,15 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
 
 @dataclass(slots=True)
 class Decoded:
-    """What a reader made of some messages or rows. Each is in the batch, a reject or a tombstone."""
+    """What a reader made of some messages or rows. Each is in the batch, a reject, or counted as skipped."""
 
     batch: Batch
     rejects: list[Reject] = field(default_factory=list)
     tombstones: int = 0
+    deletes: int = 0
+    """Change events that remove a row."""
+    filtered: int = 0
+    """Tuples that `where` leaves out."""
 
 
 NO_CENTER = -1

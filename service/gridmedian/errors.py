@@ -22,3 +22,7 @@ class DamagedStateError(GridmedianError):
 
 class UnavailableError(GridmedianError):
     """A broker or registry is out of reach for now: the same call may work later."""
+
+
+class UnsettledError(GridmedianError):
+    """The records at hand are too few to show how they are written. Read them again with those that follow."""

@@ -5,15 +5,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gridmedian.batch import MAX_FEATURES, Fields
+from gridmedian.arrays import Floats
+from gridmedian.batch import MAX_FEATURES, Condition, Fields
 from gridmedian.errors import SettingsError
+from gridmedian.ingest.layout import POINT_NAMES
+from gridmedian.ingest.schema import LEAD
+from gridmedian.ingest.settings import read_condition
 from gridmedian.kmedian.engine import KMedianEngine
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.kmedian.solver import Solver
+from gridmedian.kmedian.space import FeatureSpace, Globe
+from gridmedian.logarithms import LOGARITHMS
+from gridmedian.stream.checks import value_limits
 from gridmedian.stream.engine import Engine
 from gridmedian.stream.settings import StreamParameters
 from gridmedian.subspace.settings import SubspaceParameters
+from gridmedian.transforms import transforms_of
+from gridmedian.zones import DAY
+
+_LEAST_LEAD, _TIMED_LEAD = 10, 100
 
 
 @dataclass(frozen=True)
@@ -48,14 +59,64 @@ class Job:
     @property
     def fields(self) -> Fields:
         stream = self.stream
-        features = stream.geo or stream.features
-        return Fields(features, stream.time, stream.key, stream.weight, stream.time_unit, self.allows_missing)
+        point = stream.geo[0] if len(stream.geo) == 1 else None
+        same = (
+            "time",
+            "key",
+            "weight",
+            "time_unit",
+            "time_format",
+            "time_zone",
+            "decimal",
+            "missing",
+            "fill",
+            "max_keys",
+        )
+        return Fields(
+            POINT_NAMES if point else stream.geo or stream.features,
+            allow_missing=self.allows_missing,
+            point=point,
+            where=tuple(Condition(*read_condition(text)) for text in stream.where),
+            **{name: getattr(stream, name) for name in same},
+        )
+
+    @property
+    def lead(self) -> int:
+        """How many records a live stream may wait for to settle its schema: if it can, no more than a result does."""
+        if self.timed:
+            return _TIMED_LEAD
+        first_results = [self.kmedian.window.length] if self.kmedian else []
+        first_results += [self.subspace_step] if self.subspace else []
+        return max(min([LEAD, *first_results]), _LEAST_LEAD)
+
+    @property
+    def day_zone(self) -> str | None:
+        """The zone whose midnights the windows follow, if they are whole days."""
+        is_daily = self.time_windows is not None and not any(length % DAY for length in self.time_windows)
+        return self.stream.time_zone if is_daily else None
+
+    def limits(self, names: tuple[str, ...]) -> Floats:
+        return value_limits(transforms_of(names, self.stream.features), bool(self.stream.geo))
+
+    def check_width(self, features: int) -> None:
+        if not 1 <= features <= MAX_FEATURES:
+            raise SettingsError(f"there are {features} features, and 1 to {MAX_FEATURES} are possible")
 
     def check_features(self, names: tuple[str, ...]) -> None:
-        if not 1 <= len(names) <= MAX_FEATURES:
-            raise SettingsError(f"there are {len(names)} features, and 1 to {MAX_FEATURES} are possible")
+        self.check_width(len(names))
         if unknown := sorted(self.stream.bounds.keys() - names):
             raise SettingsError(f"bounds names {unknown[0]!r}, but the features are {', '.join(names)}")
+
+    def _bounds(self, names: tuple[str, ...]) -> dict[str, tuple[float, float]]:
+        """They are given in the input's units, and an engine sees logarithms."""
+        bounds = dict(self.stream.bounds)
+        for name, transform in zip(names, transforms_of(names, self.stream.features), strict=True):
+            if name in bounds and transform:
+                logarithm, (low, high) = LOGARITHMS.get(transform), bounds[name]
+                if logarithm is None or low < logarithm.least:
+                    raise SettingsError(f"bounds: {transform}({name}) cannot have the bounds {low:g}:{high:g}")
+                bounds[name] = float(logarithm.apply(low)), float(logarithm.apply(high))
+        return bounds
 
     def engines(self, features: tuple[str, ...]) -> list[Engine]:
         self.check_features(features)
@@ -65,19 +126,24 @@ class Job:
         if self.subspace:
             from gridmedian.subspace.engine import SubspaceEngine  # its kernels load only if it runs
 
-            engines.append(SubspaceEngine(self.subspace, features, self.subspace_step, self.stream.bounds))
+            transforms = transforms_of(features, self.stream.features)
+            engines.append(
+                SubspaceEngine(self.subspace, features, self.subspace_step, self._bounds(features), transforms)
+            )
         return engines
 
     def plan(self, features: tuple[str, ...]) -> Plan:
         assert self.kmedian is not None
-        return Plan(self.kmedian, features, self.stream.bounds, bool(self.stream.geo), self.solver)
+        transforms, bounds = transforms_of(features, self.stream.features), self._bounds(features)
+        space = Globe() if self.stream.geo else FeatureSpace(features, transforms, self.kmedian.scale, bounds)
+        return Plan(self.kmedian, features, space, self.solver, self.day_zone)
 
     def binding_settings(self) -> dict[str, Any]:
         binding = self.stream.model_dump(mode="json", include={"features", "geo", "time", "key", "weight", "bounds"})
         binding["engines"] = [name for name in ("kmedian", "subspace") if getattr(self, name)]
         if self.kmedian:
             binding |= self.kmedian.model_dump(mode="json", include={"window", "scale"})
-            binding["step"] = str(self.kmedian.stride)
+            binding["step"], binding["time_zone"] = str(self.kmedian.stride), self.day_zone
         if self.subspace:
             binding |= self.subspace.model_dump(mode="json", include={"units", "half_life", "min_support"})
             binding["subspace_step"] = self.subspace_step

@@ -1,5 +1,6 @@
 """State of format 1, which release 0.1.0 stored, as the parts of today's format. Nothing else knows its layout."""
 
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count
@@ -10,6 +11,8 @@ import numpy as np
 
 from gridmedian.batch import Batch
 from gridmedian.errors import DamagedStateError
+from gridmedian.ingest.schema import QUORUM, Schema
+from gridmedian.ingest.time_units import may_pass_1970
 from gridmedian.kmedian.frame import Frame
 from gridmedian.kmedian.model import StoredDistances, StoredModel
 from gridmedian.kmedian.panes import Block, Chunk
@@ -21,7 +24,7 @@ from gridmedian.stream.clock.state import HOUR, NEW_JUMP, NEW_PARTITION, NEW_STR
 from gridmedian.stream.event_time import StoredTime
 from gridmedian.stream.keys import KEY, StoredKey
 from gridmedian.stream.parts import Name, Part, blaming, decode_name, encode_part, spell, unpack_array
-from gridmedian.stream.pipeline import HEAD, Head
+from gridmedian.stream.pipeline import HEAD, Head, Pipeline
 
 OWNER_KEY = b'["shard"]'
 _VERSION = b"\x01"
@@ -77,6 +80,13 @@ class _Signs:
 def is_format_1(key: bytes) -> bool:
     """No key of a later format starts like these."""
     return key.startswith(_KEY_STARTS)
+
+
+def schema_of_format_1(pipeline: Pipeline) -> Schema:
+    """It stored none. Plain times were milliseconds, and a key kept the spelling that it came with."""
+    is_normal = all(unicodedata.is_normalized("NFC", key or "") for key in pipeline)
+    passes_1970 = may_pass_1970(np.array([pipeline.status().event_time or 0]), "ms")
+    return Schema(pipeline.names, QUORUM, time_unit="ms", passes_1970=passes_1970, has_exact_keys=not is_normal)
 
 
 def migrate(records: dict[bytes, bytes], now: int) -> Migrated:
@@ -183,7 +193,7 @@ def _time(head: dict[str, Any], signs: _Signs, now: int) -> StoredTime:
     """
     mark, rows = head["clock"][:2]
     clocks, last_times = rows[:, 0], rows[:, 2]
-    calendar = Calendar(*(parse_span(head["settings"][name]).length for name in ("window", "step")))
+    calendar = Calendar(parse_span(head["settings"]["window"]).length, parse_span(head["settings"]["step"]).length)
     start, stop = calendar.first_open, head["first_open"]
     published = [Run(start, stop)] if mark != UNSET else []
     stream, partitions = NEW_STREAM.copy(), NEW_PARTITION.repeat(len(rows))

@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from gridmedian.errors import SettingsError
-from gridmedian.files.options import FileOptions
+from gridmedian.ingest.files.options import FileOptions
 from gridmedian.kafka.settings import KafkaParameters
 from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.service.settings import ServiceParameters

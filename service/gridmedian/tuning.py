@@ -14,6 +14,7 @@ from gridmedian.kmedian.samples import usual_range
 from gridmedian.kmedian.scoring import locate
 from gridmedian.spans import Span
 from gridmedian.stream.pipeline import Pipeline
+from gridmedian.transforms import transforms_of
 
 SIMILAR = 0.005
 """A grid is fine enough when its centers cost at most this much more than those of a very fine one."""
@@ -36,7 +37,11 @@ class Tuner:
 
     def __init__(self, job: Job, history: Batch) -> None:
         job.check_features(history.names)
-        self._history, self.bounds = (history, {} if job.stream.geo else _usual_ranges(history) | job.stream.bounds)
+        transforms = transforms_of(history.names, job.stream.features)
+        self._history, self.bounds = (
+            history,
+            {} if job.stream.geo else _usual_ranges(history, transforms) | job.stream.bounds,
+        )
         self._job = replace(job, stream=job.stream.model_copy(update={"bounds": self.bounds}))
 
     def find_omega(self) -> tuple[Trial, list[Trial]]:
@@ -67,14 +72,14 @@ class Tuner:
         [result], plan = Pipeline(job, history.names).update(history).results["kmedian"], job.plan(history.names)
         if not len(result.centers):
             raise InputError("every row has weight 0")
-        scale = np.ones(3) if plan.radius else result.scale
-        _, distances, _ = locate(plan.embed(history.points), plan.embed(result.centers), scale, bool(plan.radius))
+        points, centers = plan.space.embed(history.points), plan.space.embed(result.centers)
+        _, distances, _ = locate(points, centers, plan.space.axis_scale(result.scale), bool(plan.radius))
         cost = float(np.average(distances, weights=history.weight))
         return Trial(kmedian.k, kmedian.omega or result.omega, result.cells, cost, result.capped)
 
 
-def _usual_ranges(history: Batch) -> dict[str, tuple[float, float]]:
-    """As automatic scaling learns them. A flat feature has none."""
+def _usual_ranges(history: Batch, transforms: list[str | None]) -> dict[str, tuple[float, float]]:
+    """As automatic scaling learns them. A flat feature has none, and one with a transform goes on learning."""
     rows = pack(history.points, np.empty(0), np.empty(0, np.int64), np.arange(len(history)), 0)
-    ranges = zip(history.names, *(ends.tolist() for ends in usual_range(rows)), strict=True)
-    return {name: (low, low + span) for name, low, span in ranges if span}
+    ranges = zip(history.names, *(ends.tolist() for ends in usual_range(rows)), transforms, strict=True)
+    return {name: (low, low + span) for name, low, span, transform in ranges if span and not transform}

@@ -6,6 +6,9 @@ from importlib.resources import files
 import numpy as np
 
 from gridmedian.batch import Batch, Fields
+from gridmedian.egress.events import EventEncoder
+from gridmedian.egress.scores import ScoreEncoder
+from gridmedian.ingest.messages.decoder import Decoder, Encoding
 from gridmedian.job import Job
 from gridmedian.kmedian.certify import MAX_SEARCH_DIMENSIONS
 from gridmedian.kmedian.settings import KMedianParameters
@@ -13,11 +16,6 @@ from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.pipeline import Pipeline
 from gridmedian.stream.settings import StreamParameters
 from gridmedian.subspace.settings import SubspaceParameters
-from gridmedian.times import from_text
-from gridmedian.wire.decoder import Decoder
-from gridmedian.wire.events import EventEncoder
-from gridmedian.wire.keys import decode_keys
-from gridmedian.wire.scores import ScoreEncoder
 
 _ROWS = 3000
 _APART_MS = 100
@@ -31,9 +29,10 @@ def warm_up(job: Job, form: str) -> None:
     points = np.random.default_rng(0).normal(size=(_ROWS, len(names)))
     points[0, 0] = np.inf
     batch = Batch(names, points, rows, None, rows * _APART_MS, np.ones(_ROWS), rows // 2500, ["x", "y"])
-    encoder, decoder = EventEncoder(fields, form, "warm-up"), Decoder(fields, form)
+    form = "avro" if form == "avro" else "json"
+    encoder, decoder = EventEncoder(fields, form, "warm-up"), Decoder(fields, Encoding(form))
     decoder.decode([*encoder.encode(batch.take(slice(20)), 5 if form == "avro" else 1), b"?", None])
-    decode_keys([b"x", None])
+    _warm_up_text(job)
     small = {"k": 2, "window": "120s" if job.timed else 1200, "max_cells": 400, "scale": "auto"}
     kmedian = job.kmedian and KMedianParameters.model_validate(small | {"certify": job.kmedian.certify})
     stream = StreamParameters(geo=names if job.stream.geo else ())
@@ -50,8 +49,23 @@ def warm_up(job: Job, form: str) -> None:
         ScoreEncoder(form, "warm-up").encode(scores, scores.batch.origin, scores.batch.origin)
 
 
+def _warm_up_text(job: Job) -> None:
+    """Any message may hold a number or a time as text."""
+    stream = job.stream
+    fields = Fields(
+        ("a",), "day+clock", fill={"a": "last"} if stream.fill else {}, time_zone=stream.time_zone and "Europe/Oslo"
+    )
+    message = b'[{"a": "0.5", "day": "2025-10-26", "clock": "02:30"}, {}]'
+    decoder = Decoder(fields, Encoding("json"))
+    decoder.decode([message], at_end=True)
+    decoder.reader.carry.advance()
+
+
 def warm_up_everything() -> None:
-    for stream, window in ((StreamParameters(), "100"), (StreamParameters(geo=("a", "b")), "1m")):
+    for stream, window in (
+        (StreamParameters(), "100"),
+        (StreamParameters(geo=("a", "b"), fill={"a": "last"}, time_zone="UTC"), "1m"),
+    ):
         kmedian = KMedianParameters.model_validate({"window": window, "certify": True})
         for form in ("avro", "json"):
             warm_up(Job(stream, kmedian, SubspaceParameters(), scoring=True), form)
@@ -61,12 +75,11 @@ def warm_up_everything() -> None:
 
 def _warm_up_files() -> None:
     # Imported here and below, so that the service does not load what it never uses.
-    from gridmedian.files.options import FileOptions
-    from gridmedian.files.reader import read_file
+    from gridmedian.ingest.files.options import FileOptions
+    from gridmedian.ingest.files.reader import read_file
 
     storms = files("gridmedian") / "data" / "atlantic_storms.csv.gz"
     list(read_file(str(storms), Fields(("lat", "lon"), "time", "storm"), FileOptions()))
-    from_text(["2020-01-01T00:00:00Z"])
 
 
 def _warm_up_library() -> None:

@@ -10,7 +10,7 @@ import pytest
 from matplotlib.image import imread
 
 from gridmedian import StreamingKMedian
-from gridmedian.cli.picture import Picture
+from gridmedian.egress.picture import Picture
 from tests.streams import T0, blobs, records, true_cost
 
 OPTIONS = "--features a,b --time at --key city --weight w -k 3 --window 2m --step 1m --json"

@@ -17,9 +17,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from tests.apicurio import Apicurio
 from tests.broker import LocalKafka, free_ports
 from tests.deploy.tools import ROOT, background
-from tests.registry_double import RegistryDouble
 from tests.service.harness import wait_for
 
 call = partial(subprocess.run, check=True)
@@ -91,7 +91,7 @@ def use_commands(image):
 
 
 def use_service(image):
-    with LocalKafka() as broker, RegistryDouble() as registry:
+    with LocalKafka() as broker, Apicurio() as registry:
         config = shutil.copy(ROOT / "deploy/demo/gridmedian.toml", image.root)
         settings = {"CONFIG": config, "BROKERS": broker.address, "REGISTRY": registry.url}
         settings["METRICS_PORT"] = str(*free_ports(1))

@@ -56,7 +56,7 @@ def test_both_engines_show_the_same_keys_until_the_shard_moves():
 
 def test_a_key_stays_text_in_a_label():
     [sample] = scrape(observed([AWKWARD])[0], "cost")
-    assert sample.labels == {"key": AWKWARD}
+    assert sample.labels == {"key": AWKWARD.replace("\n", r"\n").replace("\x1b", r"\x1b")}
 
 
 @pytest.mark.parametrize("log_format", ["json", "text"])

@@ -16,11 +16,11 @@ from confluent_kafka import Producer
 from prometheus_client import CollectorRegistry
 
 from gridmedian.monitoring.health import Health, serve
+from tests.apicurio import Apicurio
 from tests.broker import LocalKafka, free_ports
 from tests.conftest import enter_or_skip
 from tests.deploy.queries import BOARDS, TARGETS, expand, without_data
 from tests.deploy.tools import DEPLOY, ROOT, background, need, run
-from tests.registry_double import RegistryDouble
 from tests.service.harness import wait_for
 
 
@@ -77,7 +77,7 @@ def stack(services, tmp_path_factory):
         enter_or_skip(stack, broker)
         inside = move(":19092").replace(":", "/")
         run(*(word.replace("127.0.0.1/19092", inside) for word in services["kafka"]["healthcheck"]["test"][1:]))
-        registry = stack.enter_context(RegistryDouble())
+        registry = stack.enter_context(Apicurio())
         settings = move((DEPLOY / "demo/gridmedian.toml").read_text()).replace("http://registry:8081", registry.url)
         (folder / "gridmedian.toml").write_text(settings)
 

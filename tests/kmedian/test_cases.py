@@ -27,10 +27,12 @@ def test_two_distinct_points_give_no_third_center():
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -1e300])
 def test_a_non_finite_tuple_is_rejected_with_its_reason(bad):
     model = StreamingKMedian(2, window=2, features="a,b")
-    with pytest.warns(RejectedTuplesWarning, match="tuple 1: a is"):
+    with pytest.warns(RejectedTuplesWarning, match="tuple 1: .?a.? (is|has no value)"):
         [result] = model.update([[0, 0], [bad, 1], [9, 9]])
     assert sorted(result.centers.tolist()) == [[0, 0], [9, 9]]
-    assert [(reject.origin, reject.reason) for reject in model.rejects] == [(1, "bad_value")]
+    assert [(reject.origin, reject.reason) for reject in model.rejects] == [
+        (1, "bad_value" if bad == bad else "missing_field")
+    ]
 
 
 def test_groups_keep_their_ids_in_any_order():
@@ -145,7 +147,7 @@ def test_one_event_then_silence_gives_a_result_that_is_not_final():
 @pytest.mark.parametrize("place", [0, 1, 50])
 def test_a_wrong_clock_closes_no_window(place):
     times = np.insert(np.arange(100) * 1000, place, 31_536_000_000)
-    model = StreamingKMedian(1, window="10s", grace="0s")
+    model = StreamingKMedian(1, window="10s", grace="0s", time_unit="ms")
     *results, stray = model.update(np.ones((101, 1)), time=times) + model.flush()
     assert [(r.window_start, r.count) for r in results] == [(s, 10) for s in range(0, 100_000, 10_000)]
     assert (stray.window_start, stray.count, stray.final) == (31_536_000_000, 1, False)
@@ -171,12 +173,12 @@ def test_every_spelling_of_time_gives_the_same_windows():
 
 
 def test_a_wrong_epoch_unit_is_named():
-    with pytest.raises(ValueError, match=r"time.unit s\b"):
-        StreamingKMedian(1, window="1m").update(np.ones((3, 1)), time=T0 // 1000 + np.arange(3))
+    with pytest.raises(ValueError, match="time_unit='s'"):
+        StreamingKMedian(1, window="1m", time_unit="ms").update(np.ones((3, 1)), time=T0 // 1000 + np.arange(3))
 
 
 def test_times_that_count_from_zero_pass_through_january_1970():
-    model = StreamingKMedian(1, window="1d")
+    model = StreamingKMedian(1, window="1d", time_unit="ms")
     results = [r for day in range(40) for r in model.update([[1.0]], time=[day * 86_400_000])] + model.flush()
     assert sum(result.count for result in results) == 40
 

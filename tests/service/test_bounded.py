@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from gridmedian.batch import Batch, Fields
+from gridmedian.egress.events import EventEncoder
 from gridmedian.errors import UnavailableError
 from gridmedian.service import allowance, loop, outbox
-from gridmedian.wire.events import EventEncoder
 from tests.service.harness import decode, event, facts
 from tests.service.streams import START, blobs, library_records
 

@@ -12,9 +12,9 @@ from confluent_kafka.serialization import SerializationContext
 
 from gridmedian import StreamingKMedian, SubspaceMonitor
 from gridmedian.batch import Batch, Fields
+from gridmedian.egress.events import EventEncoder
 from gridmedian.errors import SettingsError
 from gridmedian.service.dead_letters import MAX_DEAD_LETTER_BYTES
-from gridmedian.wire.events import EventEncoder
 from tests.registry_double import RegistryDouble
 from tests.service.harness import decode, event, facts
 from tests.service.streams import blobs, library_records
@@ -113,7 +113,7 @@ def test_bad_messages_are_dead_lettered_and_their_neighbours_kept(deploy):
     letters = deployment.read(deployment.topic("dead-letters"), 5)
     assert [(facts(letter)["offset"], facts(letter)["reason"], facts(letter)["items"]) for letter in letters] == [
         ("10", "undecodable", "0"),
-        ("12", "bad_value", "0"),
+        ("12", "missing_field", "0"),
         ("13", "missing_field", "0"),
         ("14", "undecodable", "0"),
         ("306", "bad_value", "3-5,9"),
@@ -127,7 +127,7 @@ def test_bad_messages_are_dead_lettered_and_their_neighbours_kept(deploy):
     assert "'y'" in facts(letters[2])["detail"]
     assert service.metric("tombstones_total") == 2
     assert service.metric("rejects_total") == 8
-    assert service.metric("rejects_total", reason="bad_value") == 5
+    assert service.metric("rejects_total", reason="bad_value") == 4
 
 
 def test_at_the_key_limit_only_new_keys_are_dead_lettered(deploy, caplog):

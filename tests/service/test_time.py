@@ -8,8 +8,8 @@ import pytest
 from confluent_kafka import Producer
 
 from gridmedian.batch import Batch, Fields
+from gridmedian.egress.events import EventEncoder
 from gridmedian.kafka import source
-from gridmedian.wire.events import EventEncoder
 from tests.service.harness import decode, event, facts
 from tests.service.streams import MINUTE, START, blobs, close_windows, library_records, published_counts, window_counts
 

@@ -10,8 +10,9 @@ import numpy as np
 from gridmedian.batch import Batch, Reason, concatenate
 from gridmedian.cli.console import remark, show
 from gridmedian.cli.rows import Rows
+from gridmedian.egress.score_file import ScoreFile
 from gridmedian.errors import InputError, SettingsError
-from gridmedian.files.scores import ScoreFile
+from gridmedian.ingest.files.json_lines import GEOMETRY
 from gridmedian.job import Job
 from gridmedian.settings import Settings
 from gridmedian.stream.clock.state import Silence, Verdict
@@ -24,16 +25,18 @@ _AT_A_TIME = Limit(results=2000, tuples=65_536)
 
 
 def run(settings: Settings, arguments: Namespace) -> None:
+    if arguments.file.lower().removesuffix(".gz").endswith(".geojson") and not (settings.features or settings.geo):
+        settings = settings.model_copy(update={"geo": (GEOMETRY,)})
     job = Job(settings, settings, scoring=arguments.scores is not None)
     if (job.timed or arguments.sort) and not settings.time:
         raise SettingsError("name the file's time column with --time")
     for target in (arguments.scores, arguments.plot):
         if target and target.exists() and Path(arguments.file).exists() and target.samefile(arguments.file):
             raise SettingsError(f"{target} is the input file, and would be overwritten")
-    rows, stragglers, picture = Rows(arguments.file, job.fields, settings), 0, None
+    rows, stragglers, picture = Rows(arguments.file, job.fields, settings, job.lead), 0, None
     batches = _sorted(rows) if arguments.sort else iter(rows)
     if arguments.plot:
-        from gridmedian.cli.picture import Picture
+        from gridmedian.egress.picture import Picture
 
         picture = Picture(arguments.plot, bool(settings.geo))
         batches = map(picture.add_tuples, batches)
@@ -41,7 +44,7 @@ def run(settings: Settings, arguments: Namespace) -> None:
         scores = arguments.scores and stack.enter_context(ScoreFile(arguments.scores))
         for out in outputs(job, batches):
             records = [result.to_record() for result in out.results["kmedian"]]
-            show(records, arguments.json)
+            show(records, arguments.json, settings.time_zone)
             rows.reject(out.rejects)
             stragglers += out.stragglers
             if scores and out.scores:

@@ -6,18 +6,17 @@ from contextlib import contextmanager
 
 import msgspec
 
-from gridmedian.cli.text import Record, format_record, plain
+from gridmedian.egress.escaping import plain, plain_json
+from gridmedian.egress.tables import Record, format_record
 
 
-def show(records: Iterable[Record], as_json: bool) -> None:
-    if text := "".join(f"{to_json(record) if as_json else format_record(record)}\n" for record in records):
+def show(records: Iterable[Record], as_json: bool, zone: str | None = None) -> None:
+    if text := "".join(f"{to_json(record) if as_json else format_record(record, zone)}\n" for record in records):
         print(text, end="", flush=True)
 
 
 def to_json(record: Record) -> str:
-    text = msgspec.json.encode(record).decode()
-    # JSON leaves DEL and the C1 controls as they are, and a terminal may obey them.
-    return text if text.isprintable() else "".join(c if not "\x7f" <= c <= "\x9f" else f"\\u{ord(c):04x}" for c in text)
+    return plain_json(msgspec.json.encode(record).decode())
 
 
 def remark(text: str) -> None:

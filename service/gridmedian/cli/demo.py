@@ -9,10 +9,10 @@ from confluent_kafka import Producer, TopicPartition
 
 from gridmedian.batch import Batch, concatenate
 from gridmedian.cli.console import progress, remark, show
-from gridmedian.cli.picture import Picture
 from gridmedian.cli.watch import follow
+from gridmedian.egress.picture import Picture
 from gridmedian.errors import SettingsError
-from gridmedian.files.reader import read_file
+from gridmedian.ingest.files.reader import read_file
 from gridmedian.kafka.clients import Clients
 from gridmedian.kafka.cluster import Cluster
 from gridmedian.kafka.feed import Feed

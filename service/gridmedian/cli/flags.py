@@ -8,9 +8,11 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from gridmedian.errors import SettingsError
+from gridmedian.ingest.settings import FieldParameters
 from gridmedian.settings import SECTIONS, Settings, load_settings
 
-_FIELDS = {"features", "geo", "time", "time_unit", "key", "weight"}
+_FIELDS = set(FieldParameters.model_fields)
+_TIMES = {name for name in _FIELDS if name.startswith("time")}
 _CONNECTION = {"brokers", "name", "kafka"}
 _REGISTRY = {name for name in Settings.model_fields if name.startswith("registry")}
 
@@ -28,13 +30,15 @@ _SETTINGS = {
     | {"input_topic", "partitions", "partitioner", "format", "engines"},
     "watch": _CONNECTION | _REGISTRY | {"output_topic", "subspace_topic", "start"},
     "cluster": _section("Fields and keys", "k-median", "Files"),
-    "subspace": _section("Fields and keys", "Subspace", "Files")
-    - {"geo", "time", "time_unit", "weight", "grace", "max_ahead"},
-    "tune": {"features", "geo", "weight", "k", "scale", "bounds"} | _section("Files"),
+    "subspace": _section("Fields and keys", "Subspace", "Files") - {"geo", "weight", "grace", "max_ahead", *_TIMES},
+    "tune": _FIELDS - {"key", *_TIMES} | {"k", "scale", "bounds"} | _section("Files"),
     "reset": _CONNECTION | {"input_topic", "scale_out"},
     "demo": set(),
 }
-_FILE = ("file", {"metavar": "FILE", "help": "CSV, JSON Lines or Parquet, plain or gzipped; - is standard input"})
+_FILE = (
+    "file",
+    {"metavar": "FILE", "help": "CSV, JSON Lines, GeoJSON or Parquet, plain or gzipped; - is standard input"},
+)
 _JSON = "--json", {"action": "store_true", "help": "print JSON, a line per result, instead of tables"}
 _PLOT = {"metavar": "FILE.png", "type": Path, "help": "draw the cells, the centers and their paths"}
 _OWN: dict[str, list[tuple[str, dict[str, Any]]]] = {

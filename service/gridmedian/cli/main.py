@@ -56,7 +56,7 @@ def main(words: list[str]) -> None:
     command = _parse_command(words)
     # Imported only now, so that help comes at once.
     from gridmedian.cli.flags import parse
-    from gridmedian.cli.text import plain
+    from gridmedian.egress.escaping import plain
 
     try:
         settings, arguments = parse(command, COMMANDS[command], words[1:])

@@ -11,7 +11,7 @@ from gridmedian.settings import Settings
 
 def run(settings: Settings, arguments: Namespace) -> None:
     job = Job(settings, subspace=settings, subspace_step=settings.subspace_step)
-    rows = Rows(arguments.file, job.fields, settings)
+    rows = Rows(arguments.file, job.fields, settings, job.lead)
     for out in outputs(job, rows):
         show((result.to_record() for result in out.results["subspace"]), arguments.json)
         rows.reject(out.rejects)

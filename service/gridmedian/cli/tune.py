@@ -9,10 +9,11 @@ import numpy as np
 from gridmedian.batch import Batch, Reject, concatenate
 from gridmedian.cli.console import progress, to_json
 from gridmedian.cli.rows import Rows
-from gridmedian.cli.text import number, plain, table
+from gridmedian.egress.escaping import plain
+from gridmedian.egress.tables import number, table
 from gridmedian.job import Job
 from gridmedian.settings import Settings
-from gridmedian.stream.checks import check, value_limits
+from gridmedian.stream.checks import check
 from gridmedian.tuning import SIMILAR, Trial, Tuner
 
 MAX_ROWS = 200_000
@@ -21,7 +22,7 @@ MAX_ROWS = 200_000
 def run(settings: Settings, arguments: Namespace) -> None:
     job = Job(settings.model_copy(update={"key": None, "time": None}), settings)
     rows = Rows(arguments.file, job.fields, settings)
-    history = _sample(rows, bool(settings.geo))
+    history = _sample(rows, job)
     with progress("Trying grids and values of k"):
         tuner = Tuner(job, history)
         (reference, grids), by_k = tuner.find_omega(), list(tuner.cost_by_k(settings.k))
@@ -41,13 +42,13 @@ def run(settings: Settings, arguments: Namespace) -> None:
     print(f"\nAdaptive grid:  --max-omega {max_omega}{bounds}\nFixed grid:     --omega {omega}{bounds}")
 
 
-def _sample(rows: Rows, is_geo: bool) -> Batch:
+def _sample(rows: Rows, job: Job) -> Batch:
     """A uniform sample of the valid rows, in bounded memory: those with the least random tickets."""
     random, tickets = np.random.default_rng(0), np.empty(0)
     kept: list[Batch] = []
     for batch in rows:
         rejects: list[Reject] = []
-        valid = check(batch, value_limits(len(batch.names), is_geo), False, rejects)
+        valid = check(batch, job.limits(batch.names), False, rejects)
         rows.reject(rejects)
         joined, tickets = concatenate([*kept, valid]), np.concatenate((tickets, random.random(len(valid))))
         chosen = np.sort(np.argpartition(tickets, MAX_ROWS)[:MAX_ROWS]) if len(tickets) > MAX_ROWS else slice(None)

@@ -10,12 +10,12 @@ from itertools import chain, islice
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, TopicPartition
 
 from gridmedian.cli.console import remark, show
-from gridmedian.cli.text import Record, format_record
+from gridmedian.egress.records import RecordDecoder
+from gridmedian.egress.tables import Record, format_record
 from gridmedian.errors import InputError, SettingsError
 from gridmedian.kafka.clients import Clients, translate
 from gridmedian.kafka.cluster import Cluster
 from gridmedian.settings import Settings
-from gridmedian.wire.records import RecordDecoder
 
 _LIVE_KEYS = 20
 

@@ -12,8 +12,8 @@ from confluent_kafka.admin import AdminClient
 from pydantic import SecretStr
 
 from gridmedian.errors import GridmedianError, SettingsError, UnavailableError
+from gridmedian.ingest.messages.registry import Registry
 from gridmedian.kafka.settings import KafkaParameters, read_secret
-from gridmedian.wire.registry import Registry
 
 BY_KEY = -1
 """In place of a partition: let the partitioner choose."""

@@ -6,8 +6,8 @@ from itertools import repeat
 from confluent_kafka import KafkaError, Message
 
 from gridmedian.batch import Batch, Fields
+from gridmedian.egress.events import EventEncoder
 from gridmedian.kafka.clients import BY_KEY, Clients, send_all, translate, translated
-from gridmedian.wire.events import EventEncoder
 
 _SLICE_TUPLES = 20_000
 _PACED_SLICES_PER_SECOND = 50

@@ -87,8 +87,11 @@ class KafkaParameters(BaseModel):
         {},
         description="A librdkafka property, as name=value; repeatable. name.file=PATH reads it from a file.",
     )
-    format: Literal["avro", "json"] = Field("avro", description="The input's encoding.")
-    schema_file: Path | None = Field(None, alias="schema", description="Your own Avro schema for the input.")
+    format: Literal["avro", "json", "protobuf"] = Field("avro", description="The input's encoding.")
+    schema_file: Path | None = Field(
+        None, alias="schema", description="The input's own schema: Avro, a .proto file or a descriptor set."
+    )
+    message: str | None = Field(None, description="Which message of that Protobuf schema, if several have the fields.")
     registry: SecretStr | None = Field(None, description="A Schema Registry's URL. Input and output then use it.")
     registry_user: str | None = Field(None, description="For the registry's basic authentication.")
     registry_password: SecretStr | None = Field(None, description="That user's password.")

@@ -48,6 +48,15 @@ class Fetched:
     ends: dict[int, Place] = field(default_factory=dict)
     """Per partition, the place after them."""
 
+    def followed_by(self, later: "Fetched") -> "Fetched":
+        columns = zip(
+            (self.partitions, self.stamps, self.order), (later.partitions, later.stamps, later.order), strict=True
+        )
+        partitions, stamps, order = (a if a is None or b is None else np.concatenate((a, b)) for a, b in columns)
+        return Fetched(
+            self.messages + later.messages, self.values + later.values, partitions, stamps, order, later.ends
+        )
+
 
 @dataclass(slots=True)
 class _Run:

@@ -14,6 +14,7 @@ from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.result import Result
 from gridmedian.kmedian.summary import summarise_empty
 from gridmedian.stream.calendar import Calendar
+from gridmedian.zones import local_times
 
 _NO_WEIGHTS, _NO_TIMES = np.empty(0), np.empty(0, np.int64)
 
@@ -121,7 +122,8 @@ class KMedianEngine:
     def read(self, batch: Batch) -> Columns:
         weights = _NO_WEIGHTS if batch.weight is None else batch.weight
         times = batch.time if self.is_timed and batch.time is not None else _NO_TIMES
-        return Columns(self._plan.embed(batch.points), weights, times)
+        times = local_times(times, self._plan.day_zone) if self._plan.day_zone else times
+        return Columns(self._plan.space.embed(batch.points), weights, times)
 
     def new_model(self, key: str | None, first_id: int, calendar: Calendar | None) -> CountWindows | TimeWindows:
         if self.is_timed and calendar:

@@ -64,6 +64,7 @@ def fit(plan: Plan, contents: Contents, frame: Frame | None, last: Floats, wante
             solution = solve_by_local_search(points, start, parameters, plan.radius, contents.tuples, seed)
         else:
             solution = solve_by_plugin(plan.solver, points, start, parameters.k, plan.radius)
+        solution = Solution(plan.space.onto_circles(solution.centers, origin, frame.scale), solution.lower)
         nearest, squared = assign(points.means, solution.centers)
         cost, upper, distances = costs(points.shares, points.variances, squared)
         wanted = grid.halvings if upper == 0 else _equation_18(plan, frame, cost or upper)

@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 
 from gridmedian.arrays import Flags, Floats, Ints, kernel
-from gridmedian.errors import SettingsError
 from gridmedian.kmedian.samples import SAMPLE, explained_variance, usual_range
 
 _GROWN = 1.5
@@ -41,8 +40,6 @@ class Scaling:
         self, names: tuple[str, ...], scale: str | Mapping[str, float], bounds: Mapping[str, tuple[float, float]]
     ) -> None:
         divisors = {} if isinstance(scale, str) else scale
-        if unknown := sorted(divisors.keys() - names):
-            raise SettingsError(f"scale names {unknown[0]!r}, but the features are {', '.join(names)}")
         self.normalised = scale == "auto"
         self._scale = np.array([1.0 if scale == "none" else divisors.get(name, np.nan) for name in names])
         self._low, high = np.array([bounds.get(name, (np.nan, np.nan)) for name in names], dtype=float).T

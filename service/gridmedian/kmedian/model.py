@@ -78,7 +78,7 @@ class Model:
         twin.panes = self.panes.snapshot()
         twin.panes.drain(self.first_open)
         for window in twin._windows_with_news():
-            if self._plan.windows.start(window) <= until and (result := twin._solve(window, final=False)):
+            if self._plan.window_span(window)[0] <= until and (result := twin._solve(window, final=False)):
                 yield result
 
     def nearest_ids(self, points: Floats) -> Ints | None:
@@ -87,10 +87,10 @@ class Model:
         if self.last:
             centers, ids, scale = self.last.centers, self.last.ids, self.last.scale
         elif result := next((result for result in self.preview() if len(result.ids)), None):
-            centers, ids, scale = plan.embed(result.centers), result.ids, np.resize(result.scale, plan.d)
+            centers, ids, scale = plan.space.embed(result.centers), result.ids, plan.space.axis_scale(result.scale)
         else:
             return None
-        return ids[scoring.locate(plan.embed(points), centers, scale, bool(plan.radius))[0]]
+        return ids[scoring.locate(plan.space.embed(points), centers, scale, bool(plan.radius))[0]]
 
     def _windows_with_news(self) -> Iterable[int]:
         raise NotImplementedError
@@ -106,8 +106,8 @@ class Model:
         return result
 
     def _heading(self, window: int, final: bool, tuples: int) -> Heading:
-        windows, unit = self._plan.windows, "milliseconds" if self._plan.timed else "tuples"
-        return Heading(self._key, windows.start(window), windows.end(window), unit, final, tuples)
+        unit = "milliseconds" if self._plan.timed else "tuples"
+        return Heading(self._key, *self._plan.window_span(window), unit, final, tuples)
 
     def _solve(self, window: int, final: bool) -> Result | None:
         plan, last, started = self._plan, self.last, self._timer()
@@ -129,7 +129,7 @@ class Model:
 
     def _follows_last(self, window: int) -> bool:
         """Whether, if it is empty, it must say so and end the last result's ids."""
-        return self.last is not None and self._plan.windows.end(window) > self.last.window_end
+        return self.last is not None and self._plan.window_span(window)[1] > self.last.window_end
 
     def _forget_distances(self, stretch: Floats) -> None:
         """Distances in another scale no longer say what is unusual."""
@@ -144,11 +144,12 @@ class Model:
         if (last := self.last) is None:
             return
         own = points.take(rows, axis=0)
-        nearest, distances, features = scoring.locate(own, last.centers, last.scale, bool(self._plan.radius))
+        nearest, distances, axes = scoring.locate(own, last.centers, last.scale, bool(self._plan.radius))
         if self._history is None:
             self._history = np.zeros(scoring.BINS, np.int64)
         scoring.remember(self._history, distances, self._threshold)
-        scores.center[rows], scores.distance[rows], scores.feature[rows] = last.ids[nearest], distances, features
+        scores.center[rows], scores.distance[rows] = last.ids[nearest], distances
+        scores.feature[rows] = self._plan.space.features_of(axes)
         scores.outlier[rows] = UNKNOWN if math.isnan(self._threshold) else distances > self._threshold
         scores.window_end[rows] = last.window_end
 

@@ -1,20 +1,18 @@
 """What all the models of one stream have in common."""
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from gridmedian.arrays import Floats
 from gridmedian.errors import SettingsError
-from gridmedian.kmedian import geo
 from gridmedian.kmedian.cells import MAX_HALVINGS
-from gridmedian.kmedian.frame import Scaling
 from gridmedian.kmedian.samples import SAMPLE
 from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.kmedian.solver import Solver
+from gridmedian.kmedian.space import FeatureSpace
 from gridmedian.kmedian.windows import FANOUT, Windows
+from gridmedian.zones import instant_of
 
 _INBOX_BUDGETS = 8
 _MAX_INBOX = 65_536
@@ -37,16 +35,15 @@ class Plan:
         self,
         parameters: KMedianParameters,
         features: tuple[str, ...],
-        bounds: Mapping[str, tuple[float, float]],
-        is_geo: bool,
+        space: FeatureSpace,
         solver: Solver | None = None,
+        day_zone: str | None = None,
     ) -> None:
         if solver is not None and not (solver.alpha >= 1 and solver.beta >= 1):
             raise SettingsError("a solver's alpha and beta must both be at least 1")
         self.parameters, self.features, self.solver = (parameters, features, solver)
-        self.radius = geo.EARTH_RADIUS if is_geo else 0.0
-        self.d = 3 if is_geo else len(features)
-        self.scaling = Scaling(("x", "y", "z"), "none", {}) if is_geo else Scaling(features, parameters.scale, bounds)
+        self.space, self.day_zone = space, day_zone
+        self.radius, self.d, self.scaling = space.radius, space.d, space.scaling
         self.timed = parameters.window.timed
         self.windows = Windows(parameters.window.length, parameters.stride.length)
         self.budget = parameters.cell_budget(len(features))
@@ -78,9 +75,8 @@ class Plan:
             return int(math.log2(omega)) * self.d
         return self.finest
 
-    def embed(self, points: Floats) -> Floats:
-        """From the input's features to the space where distance is Euclidean."""
-        return geo.to_sphere(points) if self.radius else points
-
-    def restore(self, points: Floats) -> Floats:
-        return geo.to_degrees(points) if self.radius else points.copy()
+    def window_span(self, window: int) -> tuple[int, int]:
+        """As results state it. Windows of whole days count on their zone's clocks."""
+        return instant_of(self.windows.start(window), self.day_zone), instant_of(
+            self.windows.end(window), self.day_zone
+        )

@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from gridmedian.ingest.settings import name_value_pairs
 from gridmedian.spans import Extent, Span
-from gridmedian.stream.settings import name_value_pairs
 
 MAX_STEPS_PER_WINDOW = 20_000
 MAX_CELLS = 2**22

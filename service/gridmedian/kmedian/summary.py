@@ -62,7 +62,7 @@ def summarise(
         omega=fit.omega,
         capped=fit.capped,
         features=plan.features,
-        centers=plan.restore(centers),
+        centers=plan.space.restore(centers),
         ids=ids.copy(),
         weights=columns[WEIGHT],
         radii=columns[MEDIAN],
@@ -70,7 +70,7 @@ def summarise(
         drifts=columns[_DRIFT],
         appeared=[center_id for center_id in current if center_id >= next_id],
         ended=sorted(set(old_ids.tolist()).difference(current)),
-        scale=scale[: len(plan.features)].copy(),
+        scale=plan.space.feature_scale(scale),
         cost_shares=_cost_shares(plan, fit),
         cost=fit.cost,
         cost_upper=upper,
@@ -95,7 +95,7 @@ def summarise_empty(plan: Plan, heading: Heading, last: Published | None) -> Res
         drifts=nothing,
         appeared=[],
         ended=sorted(last.ids.tolist()) if last else [],
-        scale=last.scale[:d].copy() if last else np.ones(d),
+        scale=plan.space.feature_scale(last.scale) if last else np.ones(d),
         cost_shares=np.zeros(d),
         cost=0.0,
         cost_upper=0.0,
@@ -146,4 +146,5 @@ def _cost_shares(plan: Plan, fit: Fit) -> Floats:
         parts = members.cost_by_feature(
             fit.cells, fit.points.means, fit.frame.scale, centers, fit.nearest, fit.distances
         )
+        parts = plan.space.sum_by_feature(parts)
     return parts / (sum(parts.tolist()) or 1.0)

@@ -1,23 +1,26 @@
 """What the two library classes share: settings from keywords, batches from arrays, and saving."""
 
 import os
+import re
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import msgspec
-import numpy as np
-from numpy.typing import ArrayLike
 from pydantic import BaseModel, ValidationError
 
-from gridmedian.arrays import Ints
-from gridmedian.batch import Batch, Reject
+from gridmedian.batch import Fields, Reason, Reject
 from gridmedian.errors import InputError, SettingsError
+from gridmedian.ingest.frames import Call
+from gridmedian.ingest.layout import plain_features
+from gridmedian.ingest.reader import Reader
+from gridmedian.ingest.schema import LEAD, QUORUM, Patience, Schema
 from gridmedian.job import Job
-from gridmedian.library.columns import to_keys, to_points, to_times, to_weights
-from gridmedian.migration import is_format_1, migrate
+from gridmedian.migration import is_format_1, migrate, schema_of_format_1
 from gridmedian.stream.ledger import Ledger
 from gridmedian.stream.output import Output
 from gridmedian.stream.parts import Parts
@@ -27,6 +30,9 @@ from gridmedian.stream.state_file import load_records, save_parts
 
 _SAVED = ("saved",)
 _PER_CALL = ("time", "key", "weight")
+# A call cannot wait for the next, so the whole of it has a say.
+_PATIENCE = Patience((LEAD, 2**62), asks_once=True)
+_FLAG = re.compile(r"--(time-unit|time-format|decimal|fill) '?((?<=')[^']*|\w+)'?")
 Parameters = TypeVar("Parameters", bound=BaseModel)
 
 
@@ -37,6 +43,9 @@ class Saved(msgspec.Struct):
     keywords: dict[str, Any]
     tuples: int
     keyed: bool | None
+    schema: Schema | None = None
+    features: tuple[str, ...] = ()
+    """As they are read: an array under its own name."""
 
 
 class RejectedTuplesWarning(UserWarning):
@@ -53,16 +62,23 @@ def split_settings(settings: Mapping[str, Any], engine: type[Parameters]) -> tup
         raise explain(error) from None
 
 
+def _as_keywords(message: str) -> str:
+    return _FLAG.sub(lambda match: f"{match[1].replace('-', '_')}={match[2]!r}", message)
+
+
 class StreamModel(ABC):
     rejects: list[Reject]
     """The tuples that the last call left out. `origin` counts from the first tuple ever passed."""
+    skipped: int
+    """How many tuples `where` has left out since the model was made or loaded."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
         self._pipeline: Pipeline | None = None
+        self._reader: Reader | None = None
         self._tuples = 0
         self._keyed: bool | None = None
-        self.rejects = []
+        self.rejects, self.skipped = [], 0
 
     @property
     def nbytes(self) -> int:
@@ -73,32 +89,47 @@ class StreamModel(ABC):
     def _keywords(self) -> dict[str, Any]:
         """What the constructor needs to make this model again."""
 
-    def _run(
-        self,
-        points: Any,
-        time: ArrayLike | None,
-        weight: ArrayLike | None,
-        key: ArrayLike | None,
-        arrival: Ints | None = None,
-    ) -> Output:
-        array, names = to_points(points, self._pipeline.names if self._pipeline else self._job.fields.features)
-        n = len(array)
-        if n == 0:
+    def _run(self, call: Call) -> Output:
+        if not call.rows:
             return Output()
-        if self._job.timed and time is None:
+        if self._job.timed and call.time is None:
             raise InputError("time windows need each tuple's time: pass time=")
-        if self._keyed == (key is None):
+        if self._keyed == (call.key is None):
             raise InputError("pass key= in every call or in none")
-        batch = Batch(names, array, np.arange(self._tuples, self._tuples + n), arrival=arrival)
-        if time is not None:
-            batch.time = to_times(time, n, self._job.stream.time_unit, first=self._pipeline is None)
-        if weight is not None:
-            batch.weight = to_weights(weight, n)
-        if key is not None:
-            batch.key, batch.keys = to_keys(key, n)
-        self._pipeline = self._pipeline or Pipeline(self._job, names)
-        self._tuples, self._keyed = self._tuples + n, key is not None
-        return self._pipeline.update(batch)
+        reader = self._reader_for(call)
+        try:
+            decoded = reader.read(partial(call.parse, first=self._tuples), at_end=True)
+        except InputError as error:
+            raise InputError(_as_keywords(str(error))) from None
+        rejects = [reject._replace(detail=_as_keywords(reject.detail)) for reject in decoded.rejects]
+        if self._pipeline is None and len(decoded.batch):
+            self._pipeline, self._reader = Pipeline(self._job, decoded.batch.names), reader
+        if self._pipeline is None and sum(r.reason != Reason.MISSING_FIELD for r in rejects) == call.rows >= QUORUM:
+            raise InputError(f"none of the points can be used: {rejects[0].detail}")
+        self._tuples, self._keyed = self._tuples + call.rows, call.key is not None
+        self.skipped += decoded.filtered
+        out = self._pipeline.update(decoded.batch) if self._pipeline and len(decoded.batch) else Output()
+        if rejects:
+            out.rejects = sorted(rejects + out.rejects)
+        return out
+
+    def _reader_for(self, call: Call) -> Reader:
+        """Time and weight may come with some calls and not with others."""
+        time, weight = None if call.time is None else "time", None if call.weight is None else "weight"
+        key = None if call.key is None else "key"
+        if self._reader is None:
+            fields = self._job.fields
+            features = plain_features(fields.features, list(call.columns))
+            features = features or call.default_features([condition.path for condition in fields.where])
+            self._job.check_width(len(features))
+            return self._new_reader(replace(fields, features=features, time=time, weight=weight, key=key), None)
+        fields = self._reader.layout.fields
+        if (fields.time, fields.weight, fields.key) != (time, weight, key):
+            self._reader.change_fields(replace(fields, time=time, weight=weight, key=key))
+        return self._reader
+
+    def _new_reader(self, fields: Fields, schema: Schema | None) -> Reader:
+        return Reader(fields, _PATIENCE, schema, is_typed=True)
 
     def _note(self, out: Output) -> Output:
         self.rejects = out.rejects
@@ -112,7 +143,12 @@ class StreamModel(ABC):
         """Write the whole model, in the service's state format."""
         shared = self._job.stream.model_dump(mode="json", exclude=set(_PER_CALL))
         own = Saved(type(self).__name__, shared | self._keywords(), self._tuples, self._keyed)
-        save_parts(Path(path), {_SAVED: own, **(self._pipeline.parts() if self._pipeline else {})})
+        parts = {}
+        if self._pipeline and self._reader:
+            self._reader.carry.advance()
+            own.schema, own.features = self._reader.schema, self._reader.layout.fields.features
+            parts = self._pipeline.parts() | self._reader.carry.parts()
+        save_parts(Path(path), {_SAVED: own, **parts})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **changes: Any) -> Self:
@@ -129,7 +165,12 @@ class StreamModel(ABC):
         model = cls(**own.keywords | changes)
         model._tuples, model._keyed = own.tuples, own.keyed
         if HEAD in parts:
-            model._pipeline = Pipeline.restore(model._job, parts)
+            model._pipeline = pipeline = Pipeline.restore(model._job, parts)
+            schema = own.schema or schema_of_format_1(pipeline)
+            model._reader = model._new_reader(
+                replace(model._job.fields, features=own.features or pipeline.names), schema
+            )
+            model._reader.carry.load(parts)
             if held:
-                model._note(model._pipeline.add_untimed(held))
+                model._note(pipeline.add_untimed(held))
         return model

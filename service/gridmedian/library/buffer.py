@@ -3,17 +3,20 @@
 Batching never changes a result, so callers cannot tell.
 """
 
+import math
 from array import array
 from time import time as seconds_now
 from typing import Any
 
 import numpy as np
 
-from gridmedian.arrays import Floats, Ints, kernel
+from gridmedian.arrays import Floats, kernel
+from gridmedian.ingest.frames import Call
+from gridmedian.ingest.reader import Reader
+from gridmedian.ingest.time_units import NANOSECONDS
 from gridmedian.job import Job
-from gridmedian.stream.checks import MAX_WEIGHT, MIN_WEIGHT, value_limits
+from gridmedian.stream.checks import MAX_WEIGHT, MIN_WEIGHT
 from gridmedian.stream.pipeline import Pipeline
-from gridmedian.times import PER_SECOND
 
 _ROWS = 2048
 _SEQUENCES = {np.ndarray, list, tuple}
@@ -24,16 +27,21 @@ _EPOCH = np.datetime64(0, "ms")
 
 
 class Buffer:
-    def __init__(self, pipeline: Pipeline, job: Job) -> None:
-        self._pipeline, self._timed = pipeline, job.timed
-        self._per_unit = 1000 / PER_SECOND[job.stream.time_unit]
+    def __init__(self, pipeline: Pipeline, reader: Reader, job: Job) -> None:
+        self._pipeline, self._reader, self._timed, self._stated_unit = pipeline, reader, job.timed, job.stream.time_unit
+        self._per_unit = math.nan
         self._d = len(pipeline.names)
-        self._limit_rows = value_limits(self._d, bool(job.stream.geo))
+        self._limit_rows = job.limits(pipeline.names)
         self._limits = self._limit_rows.T.tolist()
         self._values = array("d", bytes(8 * _ROWS * self._d))
         self._filled = self._earliest = self._latest = 0
         self._calls: list[tuple[int, Any, float, str | None, float]] = []
         self._rooms: dict[str | None, int] = {}
+
+    @staticmethod
+    def suits(job: Job) -> bool:
+        """Whether a valid point and time are read as they stand."""
+        return not (job.stream.missing or job.stream.where or job.stream.time_zone or job.stream.time_format)
 
     def __len__(self) -> int:
         return self._filled
@@ -45,6 +53,8 @@ class Buffer:
             return False
         if not filled:
             self._earliest, self._latest = self._pipeline.uneventful_times()
+            unit = self._reader.schema.time_unit and (self._stated_unit or self._reader.schema.time_unit)
+            self._per_unit = NANOSECONDS[unit] / NANOSECONDS["ms"] if unit else math.nan
             rooms.clear()
         if weight is None:
             weight = 1.0
@@ -81,8 +91,8 @@ class Buffer:
             return False
         return given.ndim == 2 and _copy_if_valid(given, self._limit_rows, self._values, self._filled)
 
-    def take(self) -> tuple[Floats, Any, Any, Any, Ints]:
-        """Points, times, weights, keys and arrivals. The points are valid until the next offer."""
+    def take(self) -> Call:
+        """All the calls as one. Its points are valid until the next offer."""
         points = np.frombuffer(self._values, count=self._filled * self._d).reshape(-1, self._d)
         sizes, times, weights, keys, arrivals = zip(*self._calls, strict=True)
         self._filled, self._calls = 0, []
@@ -92,7 +102,7 @@ class Buffer:
             return column if len(sizes) == len(points) else column.repeat(sizes)
 
         time, key = per_tuple(times) if self._timed else None, None if keys[0] is None else per_tuple(keys, object)
-        return points, time, per_tuple(weights, np.float64), key, (1000 * per_tuple(arrivals)).astype(np.int64)
+        return Call(points, time, per_tuple(weights, np.float64), key, (1000 * per_tuple(arrivals)).astype(np.int64))
 
     def _is_uneventful(self, time: Any) -> bool:
         if self._calls and type(time) is not type(self._calls[0][1]):

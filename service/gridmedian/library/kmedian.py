@@ -1,6 +1,8 @@
 """k-median over a stream, as a Python class."""
 
 import os
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.typing import ArrayLike
 from gridmedian.arrays import Ints
 from gridmedian.batch import Scores
 from gridmedian.errors import InputError
+from gridmedian.ingest.frames import Call
 from gridmedian.job import Job
 from gridmedian.kmedian.engine import KMedianEngine
 from gridmedian.kmedian.model import Model
@@ -17,7 +20,7 @@ from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.kmedian.solver import Solver
 from gridmedian.library.base import StreamModel, split_settings
 from gridmedian.library.buffer import Buffer
-from gridmedian.library.columns import key_text, to_points
+from gridmedian.stream.checks import check
 from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.output import Output
 
@@ -62,16 +65,17 @@ class StreamingKMedian(StreamModel):
         """Add (n, d) points, or a data frame. Returns the final result of each window that they close.
 
         `time` holds datetimes, ISO text or epoch numbers. `key` holds text or integers, and each value has its
-        own model. A tuple that cannot be used is left out, with a warning, and listed in `rejects`.
+        own model. With a data frame, any of the three may be a column's name.
+        A tuple that cannot be used is left out, with a warning, and listed in `rejects`.
         """
         if self._buffer is not None and self._buffer.offer(points, time, weight, key):
             self.rejects = []
             return []
         self._unbuffer()
-        out = self._note(self._with_overdue(self._run(points, time, weight, key)))
+        out = self._note(self._with_overdue(self._run(Call(points, time, weight, key))))
         self.scores = out.scores
-        if self._buffer is None and self._pipeline:
-            self._buffer = Buffer(self._pipeline, self._job)
+        if self._buffer is None and self._pipeline and self._reader and Buffer.suits(self._job):
+            self._buffer = Buffer(self._pipeline, self._reader, self._job)
         return out.results[_ENGINE]
 
     def preview(self) -> list[Result]:
@@ -91,13 +95,19 @@ class StreamingKMedian(StreamModel):
     def predict(self, points: ArrayLike, key: str | int | None = None) -> Ints:
         """The id of each point's nearest center in the last final result or, before one, in the open window."""
         self._unbuffer()
-        pipeline, ids = self._pipeline, None
-        model: Model | None = pipeline.model(_ENGINE, None if key is None else key_text(key)) if pipeline else None
-        if pipeline and model:
-            array, _ = to_points(points, pipeline.names)
-            if not np.isfinite(array).all():
-                raise InputError("points must be finite")
-            ids = model.nearest_ids(array)
+        pipeline, reader, ids = self._pipeline, self._reader, None
+        if pipeline and reader and not Call(points).rows:
+            return np.empty(0, np.int64)
+        if pipeline and reader:
+            # The points are read as `update` would, but leave no trace, and none is filtered out.
+            fields = replace(reader.layout.fields, time=None, weight=None, key=None if key is None else "key", where=())
+            own = self._new_reader(fields, reader.schema)
+            decoded = own.read(partial(Call(points, key=key).parse, first=0), at_end=True)
+            batch = check(decoded.batch, self._job.limits(pipeline.names), False, decoded.rejects)
+            if decoded.rejects:
+                raise InputError(f"point {decoded.rejects[0].origin} cannot be used: {decoded.rejects[0].detail}")
+            model: Model | None = pipeline.model(_ENGINE, None if key is None else batch.keys[0])
+            ids = model.nearest_ids(batch.points) if model else None
         if ids is None:
             raise InputError("there are no centers yet" + (f" for key {key!r}" if self._keyed else ""))
         return ids
@@ -111,7 +121,7 @@ class StreamingKMedian(StreamModel):
 
     def _unbuffer(self) -> None:
         if self._buffer:
-            self._overdue = self._with_overdue(self._run(*self._buffer.take()))
+            self._overdue = self._with_overdue(self._run(self._buffer.take()))
 
     def _with_overdue(self, out: Output) -> Output:
         """Buffered tuples yield nothing, unless they take the clock back. The next call then returns it."""

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gridmedian.errors import SettingsError
+from gridmedian.ingest.frames import Call
 from gridmedian.job import Job
 from gridmedian.library.base import StreamModel, split_settings
 from gridmedian.subspace.engine import SubspaceEngine
@@ -27,7 +28,7 @@ class SubspaceMonitor(StreamModel):
 
     def update(self, points: ArrayLike, *, key: ArrayLike | None = None) -> list[SubspaceResult]:
         """Add (n, d) rows, or a data frame, with NaN for a missing value. Returns a result for each step."""
-        return self._note(self._run(points, None, None, key)).results[SubspaceEngine.name]
+        return self._note(self._run(Call(points, key=key))).results[SubspaceEngine.name]
 
     def flush(self) -> list[SubspaceResult]:
         """A result, marked not final, for each key with rows since its last one. Changes nothing."""

@@ -9,7 +9,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gridmedian.batch import Reason
+from gridmedian.batch import Decoded, Reason
+from gridmedian.egress.escaping import plain
 from gridmedian.kmedian.proof import certified_ratio
 from gridmedian.settings import Settings
 from gridmedian.stream.output import Output, Status
@@ -84,8 +85,10 @@ class Metrics(Collector):
         self._heartbeat_at: float | None = None
         self._result_at: float | None = None
         self._commit_at: float | None = None
-        self.messages = self._counter("messages", "Input messages read.")
-        self.tombstones = self._counter("tombstones", "Input messages with no value, which are skipped.")
+        self._messages = self._counter("messages", "Input messages read.")
+        skipped = self._counter("skipped", "Records that are left out on purpose: by where, or as deletes.", "reason")
+        self._skipped_deletes, self._skipped_by_where = skipped.labels("delete"), skipped.labels("where")
+        self._tombstones = self._counter("tombstones", "Input messages with no value, which are skipped.")
         self.recoveries = self._counter("recoveries", "Times that a fault made a shard open again.")
         self.gaps = self._counter("gaps", "Stretches of expired input that accept_gap let pass.")
         self._tuples = self._counter("tuples", "Tuples accepted.")
@@ -109,6 +112,12 @@ class Metrics(Collector):
 
     def _histogram(self, name: str, meaning: str) -> Histogram:
         return Histogram(f"gridmedian_{name}", meaning, buckets=_BUCKETS, registry=self.registry)
+
+    def count_input(self, messages: int, decoded: Decoded) -> None:
+        self._messages.inc(messages)
+        self._tombstones.inc(decoded.tombstones)
+        self._skipped_deletes.inc(decoded.deletes)
+        self._skipped_by_where.inc(decoded.filtered)
 
     def observe(self, shard: int, out: Output, seconds: float) -> None:
         """`seconds` is how long the pipeline took over this output."""
@@ -170,8 +179,10 @@ class Metrics(Collector):
             yield from _shard_samples(status, models, {"shard": str(shard)})
         for engine, describe in (("kmedian", _kmedian_samples), ("subspace", _subspace_samples)):
             # A copy, since scrapes come on other threads.
-            for key, (_, result) in self._latest[engine].copy().items():
-                yield from describe(result.to_record(), {"key": key or ""})
+            for label, (_, result) in {
+                plain(key or ""): own for key, own in self._latest[engine].copy().items()
+            }.items():
+                yield from describe(result.to_record(), {"key": label})
 
 
 def _shard_samples(status: ShardStatus, models: Status, labels: dict[str, str]) -> Iterator[Sample]:
@@ -206,7 +217,9 @@ def _subspace_samples(record: dict[str, Any], labels: dict[str, str]) -> Iterato
 
 
 def _by_feature(name: str, labels: dict[str, str], values: dict[str, float]) -> Iterator[Sample]:
-    return ((name, labels | {"feature": feature}, value) for feature, value in islice(values.items(), MAX_FEATURES))
+    return (
+        (name, labels | {"feature": plain(feature)}, value) for feature, value in islice(values.items(), MAX_FEATURES)
+    )
 
 
 def _ranked(entries: list[Any], labels: dict[str, str]) -> Iterator[tuple[dict[str, str], Any]]:

@@ -4,15 +4,16 @@ import threading
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gridmedian.batch import KAFKA_KEY
 from gridmedian.errors import SettingsError, UnavailableError
+from gridmedian.ingest.messages.registry import Registry
 from gridmedian.job import Job
 from gridmedian.kafka.clients import MAX_RECORD_BYTES
 from gridmedian.kafka.cluster import Cluster
 from gridmedian.monitoring.metrics import Metrics
 from gridmedian.service.outbox import Encoders
-from gridmedian.service.settings import KAFKA_KEY, SERVICE_HALF_LIFE
+from gridmedian.service.settings import SERVICE_HALF_LIFE
 from gridmedian.settings import Settings
-from gridmedian.wire.registry import Registry
 
 STATE_TOPIC_CONFIG = {
     "cleanup.policy": "compact",

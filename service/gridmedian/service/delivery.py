@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from confluent_kafka import Message
 
-from gridmedian.arrays import Ints
+from gridmedian.arrays import Flags, Ints
 from gridmedian.batch import Batch, Decoded, Reject
 from gridmedian.kafka.source import Fetched, Place
 
@@ -46,6 +46,13 @@ class Delivery:
         self._rejects = [reject for reject in self._rejects if not self._is_before(reject, places)]
         return places, due
 
+    def are_before(self, places: Mapping[int, Place], origins: Ints, items: Ints | None) -> Flags:
+        (partitions, offsets), before = self.addresses(origins), np.zeros(len(origins), np.bool_)
+        for partition, place in places.items():
+            is_done_item = (offsets == place.offset) & ((0 if items is None else items) < place.item)
+            before |= (partitions == partition) & ((offsets < place.offset) | is_done_item)
+        return before
+
     def _is_before(self, reject: Reject, places: Mapping[int, Place]) -> bool:
         message = self.messages[reject.origin]
         place = places[message.partition()]
@@ -54,9 +61,4 @@ class Delivery:
     def _drop_done(self, start: Mapping[int, Place]) -> None:
         """The last owner stopped in the middle of a message."""
         self._rejects = [reject for reject in self._rejects if not self._is_before(reject, start)]
-        if (items := self.batch.item) is not None:
-            partitions, offsets = self.addresses(self.batch.origin)
-            done = np.zeros(len(items), np.bool_)
-            for partition, place in start.items():
-                done |= (partitions == partition) & (offsets == place.offset) & (items < place.item)
-            self.batch = self.batch.without(done)
+        self.batch = self.batch.without(self.are_before(start, self.batch.origin, self.batch.item))

@@ -121,10 +121,10 @@ class Service:
     def _start(self) -> Context | None:
         settings, cluster, job = self._settings, self._cluster, self._job
         registry = cluster.clients.registry()
-        Intake(settings, job.fields, registry)  # refuses a wrong schema before anything is created
+        Intake(settings, job, registry)  # refuses a wrong schema before anything is created
         cluster.connect()
         shards = self._patiently("Kafka", lambda: prepare_topics(settings, cluster))
-        encoders = self._patiently("the registry", lambda: Encoders(settings, registry))
+        encoders = self._patiently("the registry", lambda: Encoders(settings, job.stream.key, registry))
         if shards is None or encoders is None:
             return None
         self.metrics.shard_count = shards

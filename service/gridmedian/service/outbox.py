@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 from itertools import repeat
 
 from gridmedian.batch import Scores
+from gridmedian.egress.records import RecordEncoder
+from gridmedian.egress.scores import ScoreEncoder
 from gridmedian.errors import UnavailableError
+from gridmedian.ingest.keys import key_bytes
+from gridmedian.ingest.messages.registry import Registry
 from gridmedian.kafka.clients import BY_KEY, Clients, send, send_all, translated
 from gridmedian.service.allowance import Allowance
 from gridmedian.service.dead_letters import DeadLetter, dead_letters
@@ -14,9 +18,6 @@ from gridmedian.service.delivery import Delivery
 from gridmedian.settings import Settings
 from gridmedian.stream.ledger import Record
 from gridmedian.stream.output import Output
-from gridmedian.wire.records import RecordEncoder
-from gridmedian.wire.registry import Registry
-from gridmedian.wire.scores import ScoreEncoder
 
 _CALL_SECONDS = 10
 _COMMIT_SECONDS = 30
@@ -26,7 +27,9 @@ _RECORD_OVERHEAD_BYTES = 100
 class Encoders:
     """Made once, before any input is read, since making them registers schemas."""
 
-    def __init__(self, settings: Settings, registry: Registry | None) -> None:
+    def __init__(self, settings: Settings, key: str | None, registry: Registry | None) -> None:
+        """`key` is the field that the models' keys come from."""
+        self.key = key
         form, schemas = settings.output_format, {"kmedian": "result", "subspace": "subspace_result"}
         self.results = {
             engine: (topic, RecordEncoder(schemas[engine], form, topic, registry))
@@ -61,22 +64,22 @@ class Outbox:
         for engine, results in out.results.items():
             if results:
                 topic, encoder = encoders.results[engine]
-                keys = [None if result.key is None else result.key.encode() for result in results]
+                keys = key_bytes((result.key for result in results), encoders.key) if encoders.key else repeat(None)
                 # Keyless results would be scattered over the partitions, and read out of order.
-                partition = 0 if keys[0] is None else BY_KEY
+                partition = BY_KEY if encoders.key else 0
                 self._add(topic, keys, [encoder.encode(result.to_record()) for result in results], partition)
         if delivery is None:
             return
         if out.scores and len(out.scores.batch) and encoders.scores:
-            self._add_scores(out.scores, encoders.scores, delivery)
+            self._add_scores(out.scores, encoders.scores, encoders.key, delivery)
         for letter in dead_letters(self._settings.events, delivery.messages, out.rejects):
             self._effects.dead_letters.append(letter)
             self._effects.nbytes += letter.nbytes + _RECORD_OVERHEAD_BYTES
 
-    def _add_scores(self, scores: Scores, encoder: ScoreEncoder, delivery: Delivery) -> None:
+    def _add_scores(self, scores: Scores, encoder: ScoreEncoder, key: str | None, delivery: Delivery) -> None:
         batch, topic = scores.batch, self._settings.score_topic
         assert topic is not None
-        encoded = [key.encode() for key in batch.keys]
+        encoded = key_bytes(batch.keys, key)
         keys = repeat(None) if batch.key is None else map(encoded.__getitem__, batch.key.tolist())
         self._add(topic, keys, encoder.encode(scores, *delivery.addresses(batch.origin)), BY_KEY)
 

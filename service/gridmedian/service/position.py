@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from gridmedian.errors import InputError
+from gridmedian.ingest.schema import Schema
 from gridmedian.kafka.source import Place
 from gridmedian.migration import OWNER_KEY, read_owner
 from gridmedian.service.context import Context
@@ -27,6 +28,8 @@ class Position(msgspec.Struct):
     places: dict[int, Place]
     commits: int
     """How many there have been. The group's offsets repeat it, and so show when the state has been lost."""
+    schema: Schema | None = None
+    """How the input writes its values, once there are models."""
 
     @classmethod
     def of_format_1(cls, shard: dict[str, Any]) -> "Position":

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from gridmedian.batch import Decoded
 from gridmedian.monitoring.logs import Sparingly
 from gridmedian.stream.output import Output
 
@@ -19,6 +20,7 @@ class Rejections:
     def __init__(self, shard: int, proven: threading.Event) -> None:
         self._shard, self._proven, self._lines = shard, proven, Sparingly(log)
         self._failed_in_a_row, self._example = 0, ""
+        self._filtered_in_a_row = 0
         self._counts: Counter[str] = Counter()
 
     @property
@@ -28,6 +30,12 @@ class Rejections:
             return None
         count = self._failed_in_a_row
         return f"the first {count:,} messages were all rejected, so nothing was committed: {self._example}"
+
+    def note_skipped(self, decoded: Decoded) -> None:
+        """A mistyped condition would leave the service silent."""
+        self._filtered_in_a_row = 0 if len(decoded.batch) else self._filtered_in_a_row + decoded.filtered
+        if self._filtered_in_a_row >= PROBATION_MESSAGES and not self._proven.is_set():
+            self._lines.warn("no message has met --where yet", shard=self._shard, skipped=self._filtered_in_a_row)
 
     def note(self, out: Output, messages: Sequence[Any]) -> None:
         for doubt in out.doubts:

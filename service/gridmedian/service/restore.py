@@ -5,15 +5,17 @@ from collections.abc import Callable
 from itertools import chain
 from typing import NamedTuple
 
+import msgspec
 from confluent_kafka import Message
 
 from gridmedian.batch import Decoded
 from gridmedian.errors import DamagedStateError, InputError
 from gridmedian.kafka.lease import commits_shown
 from gridmedian.kafka.source import Fetched
-from gridmedian.migration import Migrated, is_format_1, migrate
+from gridmedian.migration import Migrated, is_format_1, migrate, schema_of_format_1
 from gridmedian.service.context import Context
 from gridmedian.service.delivery import Delivery
+from gridmedian.service.intake import Intake
 from gridmedian.service.outbox import Outbox
 from gridmedian.service.position import POSITION, Position, binding
 from gridmedian.stream.ledger import MANIFEST, Ledger
@@ -28,6 +30,7 @@ class Restored(NamedTuple):
     ledger: Ledger
     position: Position | None
     pipeline: Pipeline | None
+    intake: Intake
 
 
 def restore(context: Context, shard: int, outbox: Outbox, keep_going: Callable[[], bool]) -> Restored:
@@ -45,7 +48,9 @@ def restore(context: Context, shard: int, outbox: Outbox, keep_going: Callable[[
             parts = (ledger := Ledger()).read(records)
             position = parts.take(POSITION, Position) if parts else None
             _check_against_group(context, shard, position)
-            restored = Restored(ledger, position, _pipeline(context, position, parts))
+            pipeline = _pipeline(context, position, parts)
+            restored = Restored(ledger, position, pipeline, _intake(context, position, pipeline))
+            restored.intake.reader.carry.load(parts)
     except DamagedStateError as error:
         raise lost_state(f"topic {state}, partition {shard}: {error}") from None
     outbox.commit_in_pieces(((key, None) for key in old_keys), keep_going)
@@ -66,6 +71,14 @@ def _pipeline(context: Context, position: Position | None, parts: Parts) -> Pipe
     pipeline = Pipeline.restore(context.job, parts)
     pipeline.note_stored()
     return pipeline
+
+
+def _intake(context: Context, position: Position | None, pipeline: Pipeline | None) -> Intake:
+    schema = None
+    if position and pipeline:
+        schema = position.schema or schema_of_format_1(pipeline)
+        schema = msgspec.structs.replace(schema, has_exact_keys=schema.has_exact_keys or context.settings.scale_out)
+    return Intake(context.settings, context.job, context.registry, schema)
 
 
 def _check_against_group(context: Context, shard: int, position: Position | None) -> None:
@@ -100,4 +113,4 @@ def _upgrade(
     changes = pipeline.changes() if pipeline else {}
     outbox.commit([*ledger.write(changes | {POSITION: position}), ledger.manifest()])
     log.info("upgraded the stored state", extra={"shard": shard})
-    return Restored(ledger, position, pipeline)
+    return Restored(ledger, position, pipeline, _intake(context, position, pipeline))

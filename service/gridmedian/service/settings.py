@@ -4,11 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from gridmedian.ingest.settings import split_commas
 from gridmedian.kafka.settings import TopicName
 from gridmedian.spans import Duration, Span
-from gridmedian.stream.settings import split_commas
 
-KAFKA_KEY = "@key"
 SERVICE_HALF_LIFE = 50_000
 
 

@@ -3,11 +3,15 @@
 import logging
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import msgspec
+
 from gridmedian.batch import Decoded
-from gridmedian.errors import UnavailableError
+from gridmedian.errors import InputError, UnavailableError, UnsettledError
 from gridmedian.kafka.source import Fetched, Source
 from gridmedian.service.allowance import Allowance
 from gridmedian.service.context import Context
@@ -24,6 +28,7 @@ from gridmedian.stream.output import Limit, Output
 from gridmedian.stream.pipeline import Pipeline
 
 _REGISTRY_RETRY_SECONDS = 0.25
+_MOST_WAITING_BYTES = 64 << 20
 log = logging.getLogger(__name__)
 Turns = Iterator[bool]
 """Work that gives way after each bounded piece, and says whether more is at hand."""
@@ -38,7 +43,7 @@ class Shard:
         self._context, self._number, self._allowance = context, number, allowance
         self._outbox = Outbox(cluster.clients, settings, number, allowance)
         self.topics = context.describe_topics()
-        self._ledger, position, self.pipeline = restore(context, number, self._outbox, keep_going)
+        self._ledger, position, self.pipeline, self._intake = restore(context, number, self._outbox, keep_going)
         partitions = [number] if settings.scale_out else list(range(self.topics.partitions))
         read_ends = partial(cluster.offsets, settings.events, latest=True)
         stored, ends = resumable(context, position, self.topics.input_id), read_ends(partitions)
@@ -48,12 +53,14 @@ class Shard:
         if self.pipeline:
             context.proven.set()
         now = time.monotonic()
-        self._intake = Intake(settings, job.fields, context.registry, self.pipeline.names if self.pipeline else None)
         self._idleness, self._cadence = Idleness(partitions, settings.idle_after.seconds, now, read_ends), Cadence(now)
         self._pause = Countdown(settings.preview_after.seconds, now)
         self._long_silence = Countdown(max(settings.preview_after.seconds, settings.idle_after.seconds), now)
         self._active: dict[int, bool] = {}
+        self._delivery: Delivery | None = None
         self.is_stored, self.is_busy, self._unsaved = False, False, True
+        self.is_waiting = False
+        """For enough messages to settle the schema. That is no stall."""
         # At once, or a crash would move the start on, past events that came meanwhile.
         if stored or settings.start == "latest" or self.committed == ends:
             self.commit()
@@ -68,8 +75,7 @@ class Shard:
     def _run(self) -> Turns:
         yield from self._watch_partitions(set(self._places))  # also finishes what the last owner left
         while True:
-            keys = self.pipeline.status().keys if self.pipeline else 1
-            fetched = self._source.poll(self._timeout, keys, self._limit().tuples, self._allowance.nbytes)
+            fetched = self._poll()
             moved = {number for number, end in fetched.ends.items() if end.offset != self._places[number].offset}
             if moved:
                 yield from self._process(fetched, moved)
@@ -82,10 +88,20 @@ class Shard:
             while self.rejections.failure:
                 yield False
 
+    def _poll(self) -> Fetched:
+        keys = self.pipeline.status().keys if self.pipeline else 1
+        return self._source.poll(self._timeout, keys, self._limit().tuples, self._allowance.nbytes)
+
     def _process(self, fetched: Fetched, moved: set[int]) -> Turns:
-        decoded = yield from self._decode(fetched)
-        delivery = Delivery(fetched, decoded, self._places)
+        fetched, decoded = yield from self._decode(fetched)
+        self._context.metrics.count_input(len(fetched.messages), decoded)
+        self.rejections.note_skipped(decoded)
+        delivery = self._delivery = Delivery(fetched, decoded, self._places)
         if self.pipeline is None and len(delivery.batch):
+            log.info(
+                "settled the input's schema",
+                extra=msgspec.structs.asdict(self._intake.reader.schema) | {"shard": self._number},
+            )
             self.pipeline = Pipeline(self._context.job, delivery.batch.names)
         # Before the batch, so that a partition that wakes holds the watermark for its own tuples.
         yield from self._watch_partitions(self._source.lagging() | moved)
@@ -95,24 +111,52 @@ class Shard:
             yield from self._publish(self.pipeline.process(delivery.batch, self._limit()), delivery)
         else:
             yield from self._publish([Output()], delivery)
+        self._delivery = None
 
-    def _decode(self, fetched: Fetched) -> Generator[bool, None, Decoded]:
-        """While the registry is out of reach, the messages wait: they are not at fault."""
-        context, is_first_try = self._context, True
+    def _decode(self, fetched: Fetched) -> Generator[bool, None, tuple[Fetched, Decoded]]:
+        """Messages wait while the registry is out of reach, or they are too few to settle the schema."""
+        causes, at_end = set(), False
         while True:
             try:
-                decoded = self._intake.read(fetched, context.job.timed, self._number, context.shards)
-                break
-            except UnavailableError as error:
-                if is_first_try:
-                    log.warning("waiting for the registry", extra={"cause": str(error)})
+                return fetched, self._intake.read(fetched, self._number, self._context.shards, at_end)
+            except (UnavailableError, UnsettledError) as error:
+                lacking = "more messages" if isinstance(error, UnsettledError) else "the registry"
+                if lacking not in causes:
+                    log.warning(f"waiting for {lacking}", extra={"cause": str(error)})
+            causes.add(lacking)
             self.commit()
-            is_first_try, retry_at = False, time.monotonic() + _REGISTRY_RETRY_SECONDS
+            if lacking == "more messages":
+                fetched = fetched.followed_by((yield from self._await_more(fetched)))
+                at_end = sum(map(len, filter(None, fetched.values))) > _MOST_WAITING_BYTES
+                continue
+            retry_at = time.monotonic() + _REGISTRY_RETRY_SECONDS
             while time.monotonic() < retry_at:
                 yield False
-        context.metrics.messages.inc(len(fetched.messages))
-        context.metrics.tombstones.inc(decoded.tombstones)
-        return decoded
+
+    def _await_more(self, held: Fetched) -> Generator[bool, None, Fetched]:
+        self._pause.wind(time.monotonic())
+        while not (later := self._poll()).messages:
+            self.is_waiting = True
+            if self._pause.rings(time.monotonic()):
+                self._preview_unsettled(held)
+            yield False
+        self.is_waiting = False
+        return later
+
+    def _preview_unsettled(self, held: Fetched) -> None:
+        """What the messages would give if no more came. Nothing is kept of it, and no result is final."""
+        context = self._context
+        with suppress(InputError, UnavailableError):
+            intake = Intake(context.settings, context.job, context.registry, self._intake.reader.schema)
+            if not len(batch := intake.read(held, self._number, context.shards, at_end=True).batch):
+                return
+            scratch = Pipeline(context.job, batch.names)
+            for out in (scratch.update(batch), *scratch.preview()):
+                results = {engine: [replace(one, final=False) for one in own] for engine, own in out.results.items()}
+                self._outbox.add(Output(results), context.encoders, None)
+            context.proven.set()
+        self._unsaved = True
+        self.commit()
 
     def _heed_silence(self) -> Turns:
         """It bears out a jump in time, and shows the open windows."""
@@ -173,7 +217,11 @@ class Shard:
             context.count_partitions()  # after a change, keys have moved and these results may be partial
         changes: dict[Any, Any] = self.pipeline.changes() if self.pipeline else {}
         settings = binding(context, has_models)
-        changes[POSITION] = Position(settings, has_models, self.topics.input_id, self._places, self.commits + 1)
+        reader = self._intake.reader
+        reader.carry.advance(partial(self._delivery.are_before, self._places) if self._delivery else None)
+        changes |= reader.carry.changes()
+        schema = reader.schema if has_models else None
+        changes[POSITION] = Position(settings, has_models, self.topics.input_id, self._places, self.commits + 1, schema)
         state = [*self._ledger.write(changes), self._ledger.manifest()]
         self._outbox.commit(state)
         self.committed, self.commits = self._offsets(), self.commits + 1

@@ -62,6 +62,6 @@ class Tenure:
         heard_ends = shard.ends() if shard else {}
         for partition, offset in self._committed.items():
             lag += max(known_ends.get(partition, 0), heard_ends.get(partition, 0), offset) - offset
-        if shard and not lag and not shard.is_busy:
+        if shard and (shard.is_waiting or not (lag or shard.is_busy)):
             self._progress_at = time.monotonic()
         return ShardStatus(lag, self._progress_at, shard is not None, shard.pipeline if shard else None)

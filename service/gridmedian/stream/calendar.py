@@ -1,10 +1,11 @@
-"""Which time windows are open. Window j covers [j·step, j·step + length)."""
+"""Which time windows are open. Window j covers [j·step, j·step + length), on a zone's clocks if it has one."""
 
 import msgspec
 import numpy as np
 
 from gridmedian.arrays import Flags, Ints
 from gridmedian.stream.clock.state import UNSET
+from gridmedian.zones import instant_of, local_time
 
 # Of the empty stretches between published windows, this many of the latest and as many of the longest can reopen.
 _REMEMBERED_STRETCHES = 16
@@ -23,19 +24,19 @@ class Calendar:
     The two differ only after the clock has gone back, which reopens the empty windows that it had skipped.
     """
 
-    def __init__(self, length: int, step: int) -> None:
-        self.length, self.step = length, step
+    def __init__(self, length: int, step: int, zone: str | None = None) -> None:
+        self.length, self.step, self._zone = length, step, zone
         self.first_open = self.first_ending_after(UNSET)
         self.published: list[Run] = []
 
     def start(self, window: int) -> int:
-        return window * self.step
+        return instant_of(window * self.step, self._zone)
 
     def end(self, window: int) -> int:
-        return window * self.step + self.length
+        return instant_of(window * self.step + self.length, self._zone)
 
     def first_ending_after(self, time: int) -> int:
-        return (time - self.length) // self.step + 1
+        return (local_time(time, self._zone) - self.length) // self.step + 1
 
     def first_unpublished(self, window: int) -> int:
         """From this one on."""

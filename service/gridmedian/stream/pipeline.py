@@ -11,7 +11,7 @@ import numpy as np
 from gridmedian.batch import Batch, Reason
 from gridmedian.spans import MAX_POSITION
 from gridmedian.stream.calendar import Calendar
-from gridmedian.stream.checks import check, value_limits
+from gridmedian.stream.checks import check
 from gridmedian.stream.clock.clock import Clock
 from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.engine import CountingModel, Key, Model, Result
@@ -54,8 +54,8 @@ class Pipeline:
     def __init__(self, task: Task, names: tuple[str, ...], wall: Callable[[], int] = wall_clock) -> None:
         self.names, self._task = names, task
         self._engines = task.engines(names)
-        self._limits = value_limits(len(names), bool(task.stream.geo))
-        calendar = Calendar(*task.time_windows) if task.time_windows else None
+        self._limits = task.limits(names)
+        calendar = Calendar(*task.time_windows, task.day_zone) if task.time_windows else None
         self._keys = KeyTable(self._engines, calendar)
         self._memory = MemoryGuard(task.stream, self._keys)
         self._timed = [engine.name for engine in self._engines if engine.is_timed]
@@ -209,6 +209,9 @@ class Pipeline:
 
     def __contains__(self, key: Key) -> bool:
         return key in self._keys.entries
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._keys.entries)
 
     def model(self, engine: str, key: Key) -> Any:
         """For questions that only one engine can answer. None if the key has no such model."""

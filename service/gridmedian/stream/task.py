@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+from gridmedian.arrays import Floats
 from gridmedian.errors import SettingsError
 from gridmedian.stream.engine import Engine
 from gridmedian.stream.settings import StreamParameters
@@ -23,6 +24,13 @@ class Task(Protocol):
     def time_windows(self) -> tuple[int, int] | None:
         """The length and step that its timed engines share."""
 
+    @property
+    def day_zone(self) -> str | None:
+        """The zone on whose clocks those are counted."""
+
+    def limits(self, names: tuple[str, ...]) -> Floats:
+        """Rows of each feature's least and greatest value."""
+
     def engines(self, features: tuple[str, ...]) -> Sequence[Engine]: ...
 
     def binding_settings(self) -> dict[str, Any]:
@@ -32,7 +40,7 @@ class Task(Protocol):
 def check_unchanged(stored: Mapping[str, Any], current: Mapping[str, Any]) -> None:
     changes = [
         f"{name} was {value!r} and is now {current[name]!r}"
-        for name, value in stored.items()
+        for name, value in {"time_zone": None, **stored}.items()
         if name in current and current[name] != value
     ]
     if changes:

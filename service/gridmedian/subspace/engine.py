@@ -1,6 +1,6 @@
 """Subspace clustering as the pipeline drives it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from gridmedian.arrays import Floats, Ints
 from gridmedian.batch import Batch, Scores
@@ -8,9 +8,12 @@ from gridmedian.stream.calendar import Calendar
 from gridmedian.subspace.model import SubspaceModel
 from gridmedian.subspace.result import SubspaceResult
 from gridmedian.subspace.settings import SubspaceParameters
+from gridmedian.subspace.transformed import Transformed
 
 
 class KeyedModel(SubspaceModel):
+    transformed: Transformed
+
     @property
     def room(self) -> int:
         return self.step - self.rows % self.step - 1
@@ -18,10 +21,10 @@ class KeyedModel(SubspaceModel):
     def add(self, points: Floats, rows: Ints, scores: Scores | None) -> Iterator[tuple[int, SubspaceResult]]:
         before = self.rows
         for result in self.update(points.take(rows, axis=0)):
-            yield int(rows[result.rows - before - 1]), result
+            yield int(rows[result.rows - before - 1]), self.transformed.restore(result)
 
     def preview(self, until: int = 0) -> list[SubspaceResult]:
-        return [result] if (result := self.so_far()) else []
+        return [self.transformed.restore(result)] if (result := self.so_far()) else []
 
     def retire(self) -> list[SubspaceResult]:
         return self.preview()
@@ -37,12 +40,16 @@ class SubspaceEngine:
         features: tuple[str, ...],
         step: int,
         bounds: Mapping[str, tuple[float, float]],
+        transforms: Sequence[str | None],
     ) -> None:
-        self._parameters, self._features, self._bounds = parameters, features, bounds
+        self._transformed = Transformed(features, transforms)
+        self._parameters, self._features, self._bounds = parameters, features, self._transformed.bounds(bounds)
         self.tuples_per_result = step
 
     def read(self, batch: Batch) -> Floats:
-        return batch.points
+        return self._transformed.embed(batch.points)
 
     def new_model(self, key: str | None, first_id: int, calendar: Calendar | None) -> KeyedModel:
-        return KeyedModel(self._parameters, self._features, self.tuples_per_result, self._bounds, key, first_id)
+        model = KeyedModel(self._parameters, self._features, self.tuples_per_result, self._bounds, key, first_id)
+        model.transformed = self._transformed
+        return model

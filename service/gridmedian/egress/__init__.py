@@ -1,0 +1,1 @@
+"""Results, scores and events out: as messages, files, tables and pictures."""

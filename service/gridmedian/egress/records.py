@@ -1,0 +1,59 @@
+"""Results to output messages and back, one at a time."""
+
+from io import BytesIO
+from typing import Any
+
+import fastavro
+import msgspec
+
+from gridmedian.egress.framing import output_prefix
+from gridmedian.errors import InputError
+from gridmedian.ingest.messages import framing
+from gridmedian.ingest.messages.avro.schemas import own_schema, own_schemas, parse_registered
+from gridmedian.ingest.messages.registry import Registry
+
+
+class RecordEncoder:
+    """With a registry, making one registers the schema, and may raise UnavailableError."""
+
+    def __init__(self, schema_name: str, format: str, topic: str, registry: Registry | None = None) -> None:
+        self._schema = own_schema(schema_name)
+        self._prefix = output_prefix(schema_name, topic, registry) if format == "avro" else None
+        self._json = msgspec.json.Encoder(enc_hook=lambda numpy_value: numpy_value.tolist())
+
+    def encode(self, record: dict[str, Any]) -> bytes:
+        if self._prefix is None:
+            return self._json.encode(record)
+        stream = BytesIO()
+        stream.write(self._prefix)
+        fastavro.schemaless_writer(stream, self._schema.root, record)
+        return stream.getvalue()
+
+
+class RecordDecoder:
+    """Reads any of the project's outputs. Times are epoch milliseconds in every format."""
+
+    def __init__(self, registry: Registry | None = None) -> None:
+        self._registry = registry
+        self._schemas = {schema.single_object_prefix: schema for schema in own_schemas()}
+
+    def decode(self, value: bytes) -> dict[str, Any]:
+        record = self._read(value)
+        if not isinstance(record, dict):
+            raise InputError("the message is not a record")
+        return record
+
+    def _read(self, value: bytes) -> Any:
+        if value.startswith(framing.SINGLE_OBJECT_MARKER):
+            schema = self._schemas.get(value[: framing.SINGLE_OBJECT_PREFIX_BYTES])
+            if schema is None:
+                raise InputError("the message is Avro of a schema that this version of gridmedian lacks")
+            return schema.read(value[framing.SINGLE_OBJECT_PREFIX_BYTES :])
+        if (schema_id := framing.prefix_id(value)) is not None:
+            if self._registry is None:
+                raise InputError(f"the message is Confluent-framed (schema id {schema_id}): give --registry URL")
+            return parse_registered(self._registry.schema(schema_id)).read(value[framing.CONFLUENT_PREFIX_BYTES :])
+        try:
+            return msgspec.json.decode(value)
+        except (ValueError, RecursionError) as error:
+            raise InputError("the message is neither framed Avro nor JSON") from error

@@ -1,0 +1,97 @@
+"""Results as tables for a terminal."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from gridmedian.egress.escaping import plain
+from gridmedian.kmedian.proof import certified_ratio
+from gridmedian.spans import format_time
+from gridmedian.zones import local_time
+
+Record = dict[str, Any]
+_MAX_COLUMNS = 8
+_MAX_ENTRIES = 20
+# A looser bound says more about the proof than about the centers.
+_TELLING_RATIO = 4
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = -1) -> list[str]:
+    """Right-aligned, but for column `left`."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    widths[left] *= left < 0
+    return ["  " + "  ".join(map(str.rjust, row, widths)) for row in (header, *rows)]
+
+
+def format_record(record: Record, zone: str | None = None) -> str:
+    """Times are on the clocks of `zone`, or else in UTC."""
+    key = "" if record["key"] is None else f"{plain(record['key'])}  "
+    title, lines = _kmedian(record, zone) if "centers" in record else _subspace(record)
+    return "\n".join([f"{key}{title}{'' if record['final'] else '  (not final)'}", *lines, ""])
+
+
+def _kmedian(record: Record, zone: str | None) -> tuple[str, list[str]]:
+    start, end = record["window_start"], record["window_end"]
+    if record["window_unit"] == "tuples":
+        title = f"tuples {start:,} to {start + record['count']:,}"
+    else:
+        title = f"{format_time(local_time(start, zone))} to {format_time(local_time(end, zone))} {zone or ''}".rstrip()
+    ended = f"; ended: {', '.join(map(str, record['ended']))}" if record["ended"] else ""
+    if not record["centers"]:
+        return title, [f"  {_counted(record['count'], 'tuple')}, no centers{ended}"]
+    ratio = certified_ratio(record["cost_upper"], record["optimum_lower"])
+    # Rounded up, so that the claim stays true.
+    proof = (
+        f", at most {math.ceil(ratio * 100) / 100:g}× the best possible" if ratio and ratio <= _TELLING_RATIO else ""
+    )
+    grid = f"{_counted(record['cells'], 'cell')}, ω = {record['omega']:,}{' (capped)' if record['capped'] else ''}"
+    summary = f"  {_counted(record['count'], 'tuple')} in {grid}; cost {number(record['cost'])}{proof}{ended}"
+    features = list(record["centers"][0]["position"])
+    shown, more = features[:_MAX_COLUMNS], ["…"] * (len(features) > _MAX_COLUMNS)
+    rows = [
+        [
+            f"{'new ' if center['id'] in record['appeared'] else ''}{center['id']}",
+            *(f"{center['position'][name]:.{_digits(record, name)}g}" for name in shown),
+            *more,
+            f"{center['share']:.1%}",
+            number(center["radius"]),
+            number(center["radius_p90"]),
+        ]
+        for center in record["centers"]
+    ]
+    shares = ["cost from", *(f"{record['cost_shares'][name]:.0%}" for name in shown), *more, "", "", ""]
+    lines = table(["id", *map(plain, shown), *more, "share", "radius", "p90"], [*rows, shares])
+    return title, [summary, *(line.rstrip() for line in lines)]
+
+
+def _digits(record: Record, name: str) -> int:
+    """Enough to tell the centers apart, also at 1e9 ± 1."""
+    values = [center["position"][name] for center in record["centers"]]
+    spread = max(values) - min(values)
+    return min(max(6, 3 + math.ceil(math.log10(max(map(abs, values)) / spread))), 17) if spread else 6
+
+
+def _subspace(record: Record) -> tuple[str, list[str]]:
+    clusters, emerging = record["clusters"], record["emerging"]
+    budget = ", at the memory budget" * record["budget_reached"] + ", warming up" * record["warming_up"]
+    title = f"after {record['rows']:,} rows: {_counted(len(clusters), 'cluster')}, {len(emerging)} emerging{budget}"
+    rows = [[str(entry["id"]), f"{entry['support']:.2%}", _ranges(entry)] for entry in clusters[:_MAX_ENTRIES]]
+    rows += [
+        [f"in {entry['expected_in']:,.0f} rows", f"{entry['support']:.2%}", _ranges(entry)]
+        for entry in emerging[:_MAX_ENTRIES]
+    ]
+    hidden = len(clusters) + len(emerging) - len(rows)
+    lines = table(["id", "support", "ranges"], rows, left=2) if rows else []
+    return title, lines + [f"  and {hidden} more, which --json shows"] * (hidden > 0)
+
+
+def _ranges(entry: Record) -> str:
+    return ", ".join(f"{plain(name)} {low:.6g} to {high:.6g}" for name, (low, high) in entry["ranges"].items())

@@ -1,0 +1,1 @@
+"""Parsers for files: CSV, JSON Lines, GeoJSON and Parquet."""

@@ -1,0 +1,1 @@
+"""Parsers for Kafka messages: Avro, JSON and Protobuf."""

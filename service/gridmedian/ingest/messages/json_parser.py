@@ -1,0 +1,154 @@
+"""JSON messages to a table. A message is a record, an array of records, or a record in Connect's envelopes."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from gridmedian.arrays import Flags
+from gridmedian.batch import Reason, Reject
+from gridmedian.ingest.layout import Layout, Role
+from gridmedian.ingest.messages import connect
+from gridmedian.ingest.messages.connect import Route
+from gridmedian.ingest.messages.framing import (
+    CONFLUENT_PREFIX_BYTES,
+    MAX_MESSAGE_BYTES,
+    Headers,
+    Values,
+    likely_cause,
+    prefix_id,
+    too_large,
+)
+from gridmedian.ingest.messages.json_fields import PAYLOAD, SCHEMA, Node, Records
+from gridmedian.ingest.messages.routes import routes_of
+from gridmedian.ingest.packing import Packed, pack, unpack
+from gridmedian.ingest.table import ABSENT, Table, items_of, listing
+
+MAX_RECORDS = 2**20
+"""In one message."""
+_UNREADABLE = (ValueError, RecursionError)
+_EVENTS: tuple[Route, ...] = ((), (PAYLOAD,))
+_ROWS: tuple[Route, ...] = (*_EVENTS, ("after",), (PAYLOAD, "after"))
+_INEXACT = (Role.FEATURE, Role.ARRAY, Role.WEIGHT)
+_LISTED_DEPTH = 4
+
+
+class JsonParser:
+    def __init__(self, layout: Layout, has_registry: bool, spell: Callable[[str], str] = str) -> None:
+        """`spell` gives a path as the records write it."""
+        self._layout, self._has_registry, self._root = layout, has_registry, Node()
+        self._routes = {
+            slot: [row + route for row in _ROWS for route in routes_of(spell(slot.path))] for slot in layout.slots
+        }
+        for slot, routes in self._routes.items():
+            for route in routes:
+                self._root.want(route, is_exact=slot.role not in _INEXACT)
+        for event in _EVENTS:
+            for route in (("op",), ("source", "connector"), ("before", "op"), (connect.DELETED,)):
+                self._root.want(event + route)
+        self._record = self._root.struct(**{SCHEMA: msgspec.Raw})
+        self._parse = msgspec.json.Decoder(self._record).decode
+        self._parse_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+    def parse(self, values: Values, headers: Headers | None = None) -> Table:
+        """JSON describes itself, so a schema id is passed over, and `headers` is not needed."""
+        buffer, starts, ends = pack(values)
+        texts: list[Any] = values
+        if self._has_registry:
+            is_framed = (buffer[starts] == 0) & (ends - starts >= CONFLUENT_PREFIX_BYTES)
+            texts = unpack(Packed(buffer, starts + is_framed * CONFLUENT_PREFIX_BYTES, ends))
+        table = Table({}, np.flatnonzero((starts > 0) & (ends - starts <= MAX_MESSAGE_BYTES)))
+        if len(table) < len(values):
+            oversized = np.flatnonzero(ends - starts > MAX_MESSAGE_BYTES).tolist()
+            table.rejects = [too_large(index, values[index] or b"") for index in oversized]
+            table.tombstones = len(values) - len(table) - len(oversized)
+            texts = list(map(texts.__getitem__, table.origin.tolist()))
+        records = Records(self._root, self._read_all(texts, values, table))
+        table.columns = {slot: records.column(routes, slot.role is Role.TIME) for slot, routes in self._routes.items()}
+        table.is_delete = self._deletes(records, table)
+        table.list_fields = cache(partial(_list_fields, values))
+        return table
+
+    def _read_all(self, texts: list[bytes], values: Values, table: Table) -> list[Any]:
+        """Sets the table's origins and items to those of the records."""
+        records: list[Any] = []
+        counts, surplus, parsed = np.ones(len(texts), np.int64), 0, map(self._parse, texts)
+        while len(records) - surplus < len(texts):
+            try:
+                records.extend(parsed)  # Keeps what it has got when a message fails, and resumes after it.
+            except _UNREADABLE as error:
+                place = len(records) - surplus
+                index, own = int(table.origin[place]), []
+                try:
+                    own = self._read_unusual(texts[place], error)
+                except _UNREADABLE as cause:
+                    table.rejects.append(self._reject(index, values[index] or b"", cause))
+                records += own
+                counts[place], surplus = len(own), surplus + len(own) - 1
+        if (counts != 1).any():
+            table.origin, item = items_of(table.origin, counts)
+            table.item = item if counts.max() > 1 else None
+        return records
+
+    def _read_unusual(self, text: bytes, error: Exception) -> list[Any]:
+        """An array of records, or JSON with NaN or Infinity in it, as Python writes by default."""
+        if b"NaN" in text or b"Infinity" in text:
+            text = json.dumps(json.loads(text.decode(errors="replace"), parse_constant=str)).encode()
+        elif not text[:64].lstrip().startswith(b"["):
+            raise error
+        if not text[:64].lstrip().startswith(b"["):
+            return [self._parse(text)]
+        if not (items := self._parse_array(text)):
+            raise ValueError("the array is empty")
+        if len(items) > MAX_RECORDS:
+            raise RecursionError
+        return list(map(self._parse, items))
+
+    def _deletes(self, records: Records, table: Table) -> Flags | None:
+        is_delete = connect.are_deletes(records.column((*event, connect.DELETED) for event in _EVENTS))
+        # Only a record that lacks a field can be a change event with no row, which spares the rest a look.
+        if any(ABSENT in column.kinds_held() for column in table.columns.values()):
+            is_rowless = connect.are_deletes(records.column((*event, "op") for event in _EVENTS))
+            if is_rowless is not None:
+                signs = records.column((*event, name) for event in _EVENTS for name in ("source", "before"))
+                is_rowless &= signs.kinds != ABSENT
+                return is_rowless if is_delete is None else is_rowless | is_delete
+        return is_delete
+
+    def _reject(self, index: int, value: bytes, error: Exception) -> Reject:
+        if isinstance(error, RecursionError):
+            return Reject(index, Reason.TOO_LARGE, f"the JSON nests too deeply, or has over {MAX_RECORDS:,} records")
+        problem, _, path = str(error).partition(" - at `$.")
+        if path:
+            reason = Reason.BAD_TIME if path[:-1] == self._layout.fields.time else Reason.BAD_VALUE
+            return Reject(index, reason, f"{path[:-1]!r}: {problem}")
+        if isinstance(error, msgspec.ValidationError):
+            return Reject(index, Reason.UNDECODABLE, f"it is not a JSON object, or an array of them ({problem})")
+        return Reject(index, Reason.UNDECODABLE, f"{error!s:.200}{likely_cause(value, 'json', self._has_registry)}")
+
+
+def _list_fields(values: Values, index: int) -> str:
+    value = values[index] or b""
+    return _listed(value if prefix_id(value) is None else value[CONFLUENT_PREFIX_BYTES:])
+
+
+def _listed(text: bytes) -> str:
+    try:
+        record = msgspec.json.decode(text)
+    except _UNREADABLE:
+        return "the record has other fields"
+    record = record[0] if isinstance(record, list) else record
+    if record.keys() == {SCHEMA, PAYLOAD}:
+        del record[SCHEMA]
+    return f"the record has {listing(_paths(record, '', 0))}"
+
+
+def _paths(record: dict[str, Any], prefix: str, depth: int) -> Iterator[str]:
+    for name, value in record.items():
+        if isinstance(value, dict) and value and depth < _LISTED_DEPTH:
+            yield from _paths(value, f"{prefix}{name[:60]}.", depth + 1)
+        elif value is not None:
+            yield prefix + name

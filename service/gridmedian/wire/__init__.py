@@ -1,1 +1,0 @@
-"""Kafka message bytes to column batches, and back."""
