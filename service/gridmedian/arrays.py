@@ -12,6 +12,7 @@ Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
 
+Array = TypeVar("Array", bound=NDArray[Any])
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # numba's cache notices edits to a kernel's own file only, so a kernel calls no kernel of another file
@@ -23,6 +24,11 @@ _STEP = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": Tr
 # In a kernel: a constant that its callee is not compiled anew for, and an index with no check for wrapping round.
 variable = cast(Callable[[int], int], np.int64)
 unsigned = cast(Callable[[int], int], np.uint64)
+
+
+def for_kernels(array: Array) -> Array:
+    """The array if it is C-contiguous and writable, or else a copy that is."""
+    return array if array.flags.carray else array.copy(order="C")
 
 
 def _compiled(function: Function, **options: Any) -> Function:

@@ -32,7 +32,7 @@ def test_a_key_on_the_wrong_partition_is_rejected_with_that_cause(deploy):
 @pytest.mark.parametrize(("ours", "theirs"), [("crc32", "consistent_random"), ("fnv1a", "fnv1a_random")])
 def test_other_partitioners(deploy, ours, theirs):
     deployment, keys = deploy(3, scale_out=True, partitioner=ours, window=10), [f"é{n}" for n in range(30)] * 10
-    deployment.producer = Producer(deployment.client | {"partitioner": theirs})
+    deployment.producer = Producer(deployment.client | {"partitioner": theirs, "enable.idempotence": True})
     deployment.send(map(event, POINTS), key=keys)
     deployment.start_thread()
     assert by_key(deployment.results(30)) == by_key(library_records(POINTS, key=keys, window=10))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gridmedian.arrays import Floats, Ints
+from gridmedian.arrays import Floats, Ints, for_kernels
 from gridmedian.errors import InputError
 from gridmedian.ingest import table as cell
 from gridmedian.ingest.layout import Layout, Role, Slot, split_index
@@ -99,7 +99,7 @@ def _as_floats(frame: Any, labels: list[Any]) -> Floats | None:
     """If these columns are all there, and hold nothing but numbers."""
     with suppress(TypeError, ValueError):
         if None not in labels and (array := np.asarray(frame[labels])).dtype.kind in "fiub":
-            return np.require(array, np.float64, ["C", "W"])
+            return for_kernels(array.astype(np.float64, copy=False))
     return None
 
 
@@ -107,11 +107,12 @@ def _as_rows(points: Any, width: int | None) -> np.ndarray:
     """Of floats if they are all numbers, or else of objects."""
     if isinstance(points, np.ma.MaskedArray):
         points = np.where(np.ma.getmaskarray(points), np.nan, points.data)
-    rows = None
-    with suppress(ValueError):
+    try:
         rows = np.asarray(points)
-    is_numeric = rows is not None and rows.dtype.kind in "fiub"
-    rows = np.require(rows, np.float64, ["C", "W"]) if is_numeric else np.array(points, object)
+    except ValueError:
+        raise InputError("points must have the same number of values in every row") from None
+    is_numeric = rows.dtype.kind in "fiub"
+    rows = for_kernels(rows.astype(np.float64, copy=False)) if is_numeric else np.array(points, object)
     if rows.ndim != 2 or width not in (None, rows.shape[1]):
         raise InputError(f"points must have shape (n, {width or 'd'}), a row per tuple, not {rows.shape}")
     return rows

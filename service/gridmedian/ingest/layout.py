@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from gridmedian.batch import KAFKA_KEY, KAFKA_TIME, Fields
@@ -15,7 +15,7 @@ SCALAR = 0
 POINT_NAMES = ("lat", "lon")
 
 
-class Role(Enum):
+class Role(IntEnum):
     FEATURE = auto()
     ARRAY = auto()
     """An array of features as a whole, for its length."""

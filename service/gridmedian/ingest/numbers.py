@@ -43,7 +43,8 @@ _NUMERIC = np.isin(np.arange(256), [INTEGER, BOOLEAN, *TIMESTAMPS])
 _MINUS, _ZERO = b"-0"
 _NO_MARK = -1
 # A quotient of two doubles that are exact is rounded correctly.
-_EXACT_DIGITS, _INTEGER_DIGITS = 15, 19
+_EXACT_DIGITS = 15
+_INTEGER_DIGITS, _LONGEST_PLAIN = 19, 40
 
 
 def to_numbers(
@@ -138,15 +139,20 @@ def with_plain_numbers(column: Column, mark: str | None) -> Column:
     """Text such as -12 and 3.25 becomes numbers. All other text is left for Python, which is slow."""
     if TEXT not in column.kinds_held():
         return column
-    return Column(*_read_plain(*column, ord(mark) if mark else _NO_MARK), column.buffer)
+    kinds, values, is_long = _read_plain(*column, ord(mark) if mark else _NO_MARK)
+    if mark and is_long.any():
+        digits = " ".join(column.take(is_long).texts()).replace(mark, ".").split()
+        kinds[is_long], values[is_long] = REAL, np.fromiter(map(float, digits), np.float64).view(np.int64)
+    return Column(kinds, values, column.buffer)
 
 
 @kernel
-def _read_plain(kinds: Bytes, values: Ints, buffer: Bytes, mark: int) -> tuple[Bytes, Ints]:
-    kinds, values = kinds.copy(), values.copy()
+def _read_plain(kinds: Bytes, values: Ints, buffer: Bytes, mark: int) -> tuple[Bytes, Ints, Flags]:
+    """Also which are plain fractions with too many digits to be read here."""
+    kinds, values, is_long = kinds.copy(), values.copy(), np.zeros(len(kinds), np.bool_)
     for row in range(len(kinds)):
         start, length = values[row] >> SPAN_BITS, values[row] & SPAN_LENGTH
-        if kinds[row] != TEXT or not 0 < length <= _INTEGER_DIGITS + 1:
+        if kinds[row] != TEXT or not 0 < length <= _LONGEST_PLAIN:
             continue
         sign = -1 if buffer[start] == _MINUS else 1
         whole, digits, divisor = 0, 0, 0.0  # The divisor is 0 before the mark.
@@ -163,7 +169,9 @@ def _read_plain(kinds: Bytes, values: Ints, buffer: Bytes, mark: int) -> tuple[B
             kinds[row], values[row] = INTEGER, sign * whole
         elif divisor and 0 < digits <= _EXACT_DIGITS:
             kinds[row], values[row] = REAL, np.float64(sign * (whole / divisor)).view(np.int64)
-    return kinds, values
+        else:
+            is_long[row] = divisor > 0 and digits > 0
+    return kinds, values, is_long
 
 
 @kernel

@@ -8,6 +8,7 @@ from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from gridmedian.arrays import Bytes, Ints, byte_step, kernel
@@ -18,6 +19,7 @@ from gridmedian.ingest.table import ABSENT, ARRAY, BINARY, BOOLEAN, INTEGER, OTH
 _PLAIN = {float, bool, bytes, type(None)}
 _INTEGERS = range(-(2**63), 2**63)
 _NOT_PLAIN = 255
+_NO_NAMES = np.zeros(1, np.int64)
 _EMPTY_MAP: dict[str, Any] = {}
 
 
@@ -29,11 +31,24 @@ def plain_column_of(values: Sequence[Any]) -> Column | None:
     """None unless all are numbers, booleans, text, bytes or None."""
     if len(values) and type(values[0]) is list:
         return None
+    columns = _plain_columns(values, _NO_NAMES)
+    return columns[0] if columns else None
+
+
+def plain_columns_of(structs: Sequence[msgspec.Struct]) -> list[Column] | None:
+    """The same for every field of structs of one type, which is quicker than picking each field first."""
+    names = structs[0].__struct_encode_fields__
+    gaps = np.array([len(msgspec.msgpack.encode(name)) for name in names])
+    gaps[0] += 1 if len(names) < 16 else 3  # the map's own tag
+    return _plain_columns(structs, gaps)
+
+
+def _plain_columns(items: Sequence[Any], gaps: Ints) -> list[Column] | None:
     with suppress(TypeError, OverflowError, UnicodeError, RecursionError):
-        buffer, first = to_msgpack(values)
-        column = Column(np.empty(len(values), np.uint8), np.empty(len(values), np.int64), buffer)
-        if _read_items(buffer, first, column.kinds, column.values):
-            return column
+        buffer, first = to_msgpack(items)
+        kinds, values = np.empty((len(gaps), len(items)), np.uint8), np.empty((len(gaps), len(items)), np.int64)
+        if _read_items(buffer, first, gaps, kinds, values):
+            return [Column(own_kinds, own_values, buffer) for own_kinds, own_values in zip(kinds, values, strict=True)]
     return None
 
 
@@ -104,10 +119,12 @@ def _item(buffer: Bytes, position: int) -> tuple[int, int, int]:
 
 
 @kernel
-def _read_items(buffer: Bytes, position: int, kinds: Bytes, values: Ints) -> bool:
-    for row in range(len(kinds)):
-        kind, value, position = _item(buffer, position)
-        if kind == _NOT_PLAIN:
-            return False
-        kinds[row], values[row] = kind, value
+def _read_items(buffer: Bytes, position: int, gaps: Ints, kinds: Bytes, values: Ints) -> bool:
+    """Each row has an item for each column, after so many bytes of its name."""
+    for row in range(kinds.shape[1]):
+        for column in range(len(gaps)):
+            kind, value, position = _item(buffer, position + gaps[column])
+            if kind == _NOT_PLAIN:
+                return False
+            kinds[column, row], values[column, row] = kind, value
     return True

@@ -43,6 +43,11 @@ def to_msgpack(items: Sequence[Any]) -> tuple[Bytes, int]:
     return np.frombuffer(encoded, np.uint8), 1 if len(items) < 2**4 else 3 if len(items) < 2**16 else 5
 
 
+def holds(buffer: Bytes, text: bytes) -> bool:
+    """Of a buffer that `pack` made, which is a view of a bytearray."""
+    return text in memoryview(buffer.base).obj  # type: ignore[arg-type, operator]
+
+
 def unpack(packed: Packed) -> list[bytes]:
     return msgspec.msgpack.decode(_frame(*packed, _BIN32).data, type=list[bytes])
 

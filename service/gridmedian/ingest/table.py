@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from gridmedian.arrays import Bytes, Flags, Floats, Ints, kernel
+from gridmedian.arrays import Bytes, Flags, Floats, Ints, for_kernels, kernel
 from gridmedian.batch import Reject
 from gridmedian.ingest.layout import Slot
 from gridmedian.ingest.packing import PADDING, Packed, unpack_text
@@ -48,7 +49,9 @@ class Column(NamedTuple):
 
     @classmethod
     def of_kind(cls, kind: int, values: Ints | Floats, buffer: Bytes = NO_TEXT) -> Self:
-        return cls(np.full(len(values), kind, np.uint8), np.require(values, None, ["C", "W"]).view(np.int64), buffer)
+        kinds = np.empty(len(values), np.uint8)
+        kinds.fill(kind)
+        return cls(kinds, for_kernels(values).view(np.int64), buffer)
 
     @classmethod
     def absent(cls, rows: int) -> Self:
@@ -62,9 +65,8 @@ class Column(NamedTuple):
     def take(self, rows: Ints | Flags | slice) -> Self:
         return self._replace(kinds=self.kinds[rows], values=self.values[rows])
 
-    def kinds_held(self) -> list[int]:
-        mask = _kind_mask(self.kinds)
-        return [kind for kind in range(mask.bit_length()) if mask >> kind & 1]
+    def kinds_held(self) -> tuple[int, ...]:
+        return _kinds_in(_kind_mask(self.kinds))
 
     def holds_only(self, kind: int) -> bool:
         return _kind_mask(self.kinds) | 1 << kind == 1 << kind
@@ -149,6 +151,11 @@ def listing(names: Iterable[str]) -> str:
     if len(shown) > MAX_LISTED:
         shown[-1] = "..."
     return ", ".join(shown) or "no fields"
+
+
+@cache
+def _kinds_in(mask: int) -> tuple[int, ...]:
+    return tuple(kind for kind in range(mask.bit_length()) if mask >> kind & 1)
 
 
 @kernel

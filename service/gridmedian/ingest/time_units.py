@@ -16,6 +16,7 @@ _SECOND, _MILLISECOND = NANOSECONDS["s"], NANOSECONDS["ms"]
 CALENDAR = (-62_135_596_800, 253_402_300_800)  # 1 to 9999
 PLAUSIBLE = (-30_610_224_000, 32_503_680_000)  # 1000 to 2999
 _PRESENT = (946_684_800, 2_208_988_800)  # 2000 to 2039
+ANY_UNIT = (-2 * _PRESENT[1], 2 * _PRESENT[1])  # as nanoseconds, beyond which a number is mere junk
 _AROUND_1970 = (-100_000_000, 100_000_000)  # where seconds, days, years and timers land as milliseconds
 _START_OF_1970 = (0, _PRESENT[1] // 1000)  # where an unset time lands, or one of today in a coarser unit
 _EXCEL_DAYS = (25_000, 60_000)
@@ -24,13 +25,13 @@ _PACKED_PATTERN = "%Y%m%d%H%M%S"
 
 
 def within(values: Any, unit: str, seconds: tuple[int, int]) -> Any:
-    low, high = (end * _SECOND // NANOSECONDS[unit] for end in seconds)
-    return (values >= low) & (values < high)
+    size = NANOSECONDS[unit]
+    return (values >= seconds[0] * _SECOND // size) & (values < seconds[1] * _SECOND // size)
 
 
 def to_milliseconds(values: NDArray[Any], unit: str, is_bad: Flags) -> Ints:
     """Rounded down, and 0 where they are bad."""
-    values, size = np.where(is_bad, 0, values) if is_bad.any() else values, NANOSECONDS[unit]
+    values, size = np.where(is_bad, 0, values) if np.count_nonzero(is_bad) else values, NANOSECONDS[unit]
     if values.dtype.kind == "f":
         # 1700000000.123 is stored just below itself, and must not lose a millisecond.
         scaled = values * (size // _MILLISECOND) if size >= _MILLISECOND else values / (_MILLISECOND // size)

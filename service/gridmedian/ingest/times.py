@@ -141,7 +141,7 @@ class Times:
         else:
             distinct, places = np.unique(numbers, return_inverse=True)
             units = np.array(list(map(time_units.evident_unit, distinct.tolist())), object)[places]
-            is_doubtful = units != "ms"
+            is_doubtful = (units != "ms") & time_units.within(numbers, "ns", time_units.ANY_UNIT)
             unit, support = max(Counter(units.tolist()).items(), key=lambda pair: pair[1], default=(None, 0))
         answer = {}
         # Beside times that are spelt out, a few numbers are strays.

@@ -90,7 +90,7 @@ class StreamModel(ABC):
         """What the constructor needs to make this model again."""
 
     def _run(self, call: Call) -> Output:
-        if not call.rows:
+        if not (rows := call.rows):
             return Output()
         if self._job.timed and call.time is None:
             raise InputError("time windows need each tuple's time: pass time=")
@@ -104,9 +104,9 @@ class StreamModel(ABC):
         rejects = [reject._replace(detail=_as_keywords(reject.detail)) for reject in decoded.rejects]
         if self._pipeline is None and len(decoded.batch):
             self._pipeline, self._reader = Pipeline(self._job, decoded.batch.names), reader
-        if self._pipeline is None and sum(r.reason != Reason.MISSING_FIELD for r in rejects) == call.rows >= QUORUM:
+        if self._pipeline is None and sum(r.reason != Reason.MISSING_FIELD for r in rejects) == rows >= QUORUM:
             raise InputError(f"none of the points can be used: {rejects[0].detail}")
-        self._tuples, self._keyed = self._tuples + call.rows, call.key is not None
+        self._tuples, self._keyed = self._tuples + rows, call.key is not None
         self.skipped += decoded.filtered
         out = self._pipeline.update(decoded.batch) if self._pipeline and len(decoded.batch) else Output()
         if rejects:

@@ -51,6 +51,8 @@ class Buffer:
         filled, rooms = self._filled, self._rooms
         if type(points) not in _SEQUENCES or not 0 < (n := len(points)) <= _ROWS - filled:
             return False
+        if type(time := _single(time, n)) in _SEQUENCES or type(key := _single(key, n)) in _SEQUENCES:
+            return False
         if not filled:
             self._earliest, self._latest = self._pipeline.uneventful_times()
             unit = self._reader.schema.time_unit and (self._stated_unit or self._reader.schema.time_unit)
@@ -61,11 +63,11 @@ class Buffer:
         elif type(weight := _single(weight, n)) not in _NUMBERS or not MIN_WEIGHT <= weight <= MAX_WEIGHT:
             return False
         if key is not None:
-            if type(key := _single(key, n)) not in _KEYS:
+            if type(key) not in _KEYS:
                 return False
             key = str(key)
         room = rooms[key] if key in rooms else self._pipeline.uneventful_tuples(key)
-        if n > room or not (self._is_uneventful(time := _single(time, n)) if self._timed else time is None):
+        if n > room or not (self._is_uneventful(time) if self._timed else time is None):
             return False
         if not self._copy(points, n):
             return False

@@ -14,7 +14,7 @@ import msgspec
 from gridmedian.errors import SettingsError
 from gridmedian.ingest.messages import connect
 from gridmedian.ingest.messages.connect import Route
-from gridmedian.ingest.objects import any_column_of, plain_column_of
+from gridmedian.ingest.objects import any_column_of, plain_column_of, plain_columns_of
 from gridmedian.ingest.table import ABSENT, Column
 
 SCHEMA, PAYLOAD = "schema", "payload"
@@ -76,9 +76,14 @@ class Records:
         self._root, self._count = root, len(records)
         self._values: dict[Route, Sequence[Any] | None] = {(): records}
         self._rows_by_schema: dict[bytes, list[int]] | None = None
+        is_flat = not any(node.members or node.element for node in root.members.values())
+        columns = plain_columns_of(records) if is_flat and records else None
+        self._flat = dict(zip(root.members, columns, strict=True)) if columns else {}
 
     def column(self, routes: Iterable[Route], is_time: bool = False) -> Column:
         """In each record, the value at the first route that has one."""
+        if self._flat:
+            return self._flat[str(next(iter(routes))[0])]
         values: Sequence[Any] | None = None
         column = None
         for route in routes:

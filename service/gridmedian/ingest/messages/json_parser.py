@@ -10,7 +10,7 @@ import numpy as np
 
 from gridmedian.arrays import Flags
 from gridmedian.batch import Reason, Reject
-from gridmedian.ingest.layout import Layout, Role
+from gridmedian.ingest.layout import Layout, Role, Slot
 from gridmedian.ingest.messages import connect
 from gridmedian.ingest.messages.connect import Route
 from gridmedian.ingest.messages.framing import (
@@ -24,8 +24,8 @@ from gridmedian.ingest.messages.framing import (
 )
 from gridmedian.ingest.messages.json_fields import PAYLOAD, SCHEMA, Node, Records
 from gridmedian.ingest.messages.routes import routes_of
-from gridmedian.ingest.packing import Packed, pack, unpack
-from gridmedian.ingest.table import ABSENT, Table, items_of, listing
+from gridmedian.ingest.packing import Packed, holds, pack, unpack
+from gridmedian.ingest.table import ABSENT, Column, Table, items_of, listing
 
 MAX_RECORDS = 2**20
 """In one message."""
@@ -34,23 +34,34 @@ _EVENTS: tuple[Route, ...] = ((), (PAYLOAD,))
 _ROWS: tuple[Route, ...] = (*_EVENTS, ("after",), (PAYLOAD, "after"))
 _INEXACT = (Role.FEATURE, Role.ARRAY, Role.WEIGHT)
 _LISTED_DEPTH = 4
+_SIGNS = (b'"payload"', b'"after"', b'"op"')
+
+
+class _Shape:
+    """Where the slots may be in a record, and a parser that builds just those places."""
+
+    def __init__(self, paths: dict[Slot, str], has_envelopes: bool) -> None:
+        rows = _ROWS if has_envelopes else _ROWS[:1]
+        self.has_envelopes, self.root = has_envelopes, Node()
+        self.routes = {slot: [row + route for row in rows for route in routes_of(path)] for slot, path in paths.items()}
+        for slot, routes in self.routes.items():
+            for route in routes:
+                self.root.want(route, is_exact=slot.role not in _INEXACT)
+        self.root.want((connect.DELETED,))
+        for event in _EVENTS if has_envelopes else ():
+            for name in ("op", "source", "before", connect.DELETED):
+                self.root.want((*event, name))
+        self.parse = msgspec.json.Decoder(self.root.struct(**{SCHEMA: msgspec.Raw} if has_envelopes else {})).decode
 
 
 class JsonParser:
+    """Looking into envelopes costs time, so it starts only when a message shows signs of one."""
+
     def __init__(self, layout: Layout, has_registry: bool, spell: Callable[[str], str] = str) -> None:
         """`spell` gives a path as the records write it."""
-        self._layout, self._has_registry, self._root = layout, has_registry, Node()
-        self._routes = {
-            slot: [row + route for row in _ROWS for route in routes_of(spell(slot.path))] for slot in layout.slots
-        }
-        for slot, routes in self._routes.items():
-            for route in routes:
-                self._root.want(route, is_exact=slot.role not in _INEXACT)
-        for event in _EVENTS:
-            for route in (("op",), ("source", "connector"), ("before", "op"), (connect.DELETED,)):
-                self._root.want(event + route)
-        self._record = self._root.struct(**{SCHEMA: msgspec.Raw})
-        self._parse = msgspec.json.Decoder(self._record).decode
+        self._layout, self._has_registry = layout, has_registry
+        self._paths = {slot: spell(slot.path) for slot in layout.slots}
+        self._shape = _Shape(self._paths, any(path.startswith((PAYLOAD, "before.")) for path in self._paths.values()))
         self._parse_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
     def parse(self, values: Values, headers: Headers | None = None) -> Table:
@@ -66,16 +77,24 @@ class JsonParser:
             table.rejects = [too_large(index, values[index] or b"") for index in oversized]
             table.tombstones = len(values) - len(table) - len(oversized)
             texts = list(map(texts.__getitem__, table.origin.tolist()))
-        records = Records(self._root, self._read_all(texts, values, table))
-        table.columns = {slot: records.column(routes, slot.role is Role.TIME) for slot, routes in self._routes.items()}
-        table.is_delete = self._deletes(records, table)
+        shape = self._shape
+        records = Records(shape.root, self._read_all(texts, values, table))
+        table.columns = {slot: records.column(routes, slot.role is Role.TIME) for slot, routes in shape.routes.items()}
+        lacks_fields = any(ABSENT in column.kinds_held() for column in table.columns.values())
+        if shape.has_envelopes:
+            table.is_delete = _deletes(records, self._lacks_row(table))
+        elif lacks_fields and any(holds(buffer, sign) for sign in _SIGNS):
+            self._shape = _Shape(self._paths, has_envelopes=True)
+            return self.parse(values)
+        else:
+            table.is_delete = connect.are_deletes(records.column([(connect.DELETED,)]))
         table.list_fields = cache(partial(_list_fields, values))
         return table
 
     def _read_all(self, texts: list[bytes], values: Values, table: Table) -> list[Any]:
         """Sets the table's origins and items to those of the records."""
         records: list[Any] = []
-        counts, surplus, parsed = np.ones(len(texts), np.int64), 0, map(self._parse, texts)
+        counts, surplus, parsed = np.ones(len(texts), np.int64), 0, map(self._shape.parse, texts)
         while len(records) - surplus < len(texts):
             try:
                 records.extend(parsed)  # Keeps what it has got when a message fails, and resumes after it.
@@ -100,23 +119,20 @@ class JsonParser:
         elif not text[:64].lstrip().startswith(b"["):
             raise error
         if not text[:64].lstrip().startswith(b"["):
-            return [self._parse(text)]
+            return [self._shape.parse(text)]
         if not (items := self._parse_array(text)):
             raise ValueError("the array is empty")
         if len(items) > MAX_RECORDS:
             raise RecursionError
-        return list(map(self._parse, items))
+        return list(map(self._shape.parse, items))
 
-    def _deletes(self, records: Records, table: Table) -> Flags | None:
-        is_delete = connect.are_deletes(records.column((*event, connect.DELETED) for event in _EVENTS))
-        # Only a record that lacks a field can be a change event with no row, which spares the rest a look.
-        if any(ABSENT in column.kinds_held() for column in table.columns.values()):
-            is_rowless = connect.are_deletes(records.column((*event, "op") for event in _EVENTS))
-            if is_rowless is not None:
-                signs = records.column((*event, name) for event in _EVENTS for name in ("source", "before"))
-                is_rowless &= signs.kinds != ABSENT
-                return is_rowless if is_delete is None else is_rowless | is_delete
-        return is_delete
+    def _lacks_row(self, table: Table) -> Flags:
+        """Whether none of a record's features is there, but for those of the row as it was before."""
+        after = [slot for slot in self._layout.features if "before" not in self._paths[slot].split(".")[:2]]
+        lacks_row = np.ones(len(table), np.bool_)
+        for slot in after:
+            lacks_row &= table.columns[slot].kinds == ABSENT
+        return lacks_row
 
     def _reject(self, index: int, value: bytes, error: Exception) -> Reject:
         if isinstance(error, RecursionError):
@@ -128,6 +144,18 @@ class JsonParser:
         if isinstance(error, msgspec.ValidationError):
             return Reject(index, Reason.UNDECODABLE, f"it is not a JSON object, or an array of them ({problem})")
         return Reject(index, Reason.UNDECODABLE, f"{error!s:.200}{likely_cause(value, 'json', self._has_registry)}")
+
+
+def _deletes(records: Records, lacks_row: Flags) -> Flags | None:
+    def column(*names: str) -> Column:
+        return records.column((*event, name) for event in _EVENTS for name in names)
+
+    is_flattened, is_rowless = connect.are_deletes(column(connect.DELETED)), connect.are_deletes(column("op"))
+    if is_rowless is None:
+        return is_flattened
+    # Any record may have a field called op.
+    is_rowless &= (column("source", "before").kinds != ABSENT) & lacks_row
+    return is_rowless if is_flattened is None else is_rowless | is_flattened
 
 
 def _list_fields(values: Values, index: int) -> str:
