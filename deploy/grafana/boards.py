@@ -111,7 +111,7 @@ def operations():
         return f"max({_of_job(name)} / on (instance) group_left () {_of_job(limit)})"
 
     owned = _of_job("shards_owned")
-    flow = {name: _rate(f"{name}_total") for name in ("tuples", "messages", "stragglers", "tombstones")}
+    flow = {name: _rate(f"{name}_total") for name in ("tuples", "messages", "stragglers", "tombstones", "skipped")}
     limits = {"keys": of_limit("keys", "keys_limit"), "memory": of_limit("state_bytes", "state_limit_bytes")}
     memory = {
         "state of shard {{shard}}": by_shard("state_bytes"),

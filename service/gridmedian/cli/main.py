@@ -49,6 +49,7 @@ def start() -> None:
     # Imports and Kafka messages make many objects and little garbage, and none is worth collecting at exit.
     gc.set_threshold(200_000, 20, 100)
     atexit.register(gc.freeze)
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]  # JSON is UTF-8, whatever the locale.
     main(sys.argv[1:])
 
 
