@@ -80,11 +80,12 @@ def test_scores_join_back_by_line(gridmedian, events, path, tmp_path):
 
 
 def test_keys_cannot_steer_the_terminal(gridmedian, tmp_path):
-    (tmp_path / "keys.csv").write_text('k,x\n"\x1b[2J\x9b[red]",1\n', encoding="utf-8")
-    for form in ("", "--json"):
-        ran = gridmedian("cluster", tmp_path / "keys.csv", "--key k --features x", form)
-        assert "[red]" in ran.out
-        assert not {"\x1b", "\x9b"} & set(ran.out)
+    (tmp_path / "keys.csv").write_text('k,x\n"\x1b[2J\x9b\u202e[red]",1\n', encoding="utf-8")
+    for form, scores in (("", tmp_path / "scores.csv"), ("--json", tmp_path / "scores.jsonl")):
+        ran = gridmedian("cluster", tmp_path / "keys.csv", "--key k --features x --scores", scores, form)
+        for text in (ran.out, scores.read_text(encoding="utf-8")):
+            assert "[red]" in text
+            assert not {"\x1b", "\x9b", "\u202e"} & set(text)
 
 
 @pytest.mark.parametrize("options", ["--features a", "--features a,b,w --key city", "--geo a,b"])

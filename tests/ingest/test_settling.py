@@ -70,7 +70,7 @@ def test_a_stream_that_stays_in_doubt_stops(record, fix):
 @pytest.mark.parametrize("separator", [",", ";", "\t", "|"])
 def test_an_unused_column_never_makes_thousands(read, separator):
     text = separator.join(["amps", "volts", "lines\n12.345", "230.125", '"4,5"\n'])
-    if separator in ";\t":
+    if separator != ",":
         with pytest.raises(InputError, match="--decimal"):
             read(text, "amps", "volts")
     else:

@@ -1,7 +1,6 @@
 """From a table to a batch. Every row ends up in the batch, or among the rejects with its first fault."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 import numpy as np
 
@@ -26,7 +25,9 @@ class Conversion:
         self._numeric = [slot for slot in (*layout.features, layout.weight) if slot and slot in table.columns]
         self._times: Times | None = None
         if parts := [table.columns[slot] for slot in layout.times]:
-            self._times = Times(joined(*parts) if len(parts) > 1 else parts[0], self._fields)
+            has_pattern = "%" in (self._fields.time_format or "")
+            written = joined(parts[0], parts[1], parts[2], has_pattern) if len(parts) > 1 else parts[0]
+            self._times = Times(written, self._fields)
         self._rejects, self._is_rejected = list(table.rejects), np.zeros(len(table), np.bool_)
 
     def questions(self, schema: Schema) -> Iterator[Question]:
@@ -83,11 +84,10 @@ class Conversion:
         return values
 
     def _without_codes(self, values: Floats) -> Floats:
-        """With NaN for the numbers that mean "no data", also where they were stored with 32 bits."""
+        """With NaN for the numbers that mean "no data"."""
         codes = []
         for text in self._fields.missing:
-            with suppress(ValueError), np.errstate(over="ignore"):
-                codes += [float(text), float(np.float32(text))]
+            codes += numbers.as_stored(text.replace(",", ".") if self._fields.decimal == "," else text)
         return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
     def _points(self, schema: Schema) -> Floats:
@@ -153,6 +153,6 @@ class Conversion:
             self._reject_missing(keys.codes == NO_KEY, name)
             too_long = f"{name!r} is longer than {MAX_KEY_BYTES:,} bytes"
             self._reject(keys.codes == TOO_LONG, Reason.TOO_LARGE, lambda _: too_long)
-            cause = "is neither a number nor sound text; a file may need its --encoding"
+            cause = "is neither an exact number nor sound text; a file may need its --encoding"
             self._reject(is_bad, Reason.BAD_VALUE, lambda row: f"{name!r}: {column.describe(row)} {cause}")
         return keys

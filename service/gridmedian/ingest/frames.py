@@ -11,9 +11,11 @@ from gridmedian.errors import InputError
 from gridmedian.ingest import table as cell
 from gridmedian.ingest.layout import Layout, Role, Slot, split_index
 from gridmedian.ingest.objects import column_of
+from gridmedian.ingest.schema import LEAD
 from gridmedian.ingest.table import ABSENT, Column, Table, listing
 
 _STAMPS = {"D": cell.LOCAL_DAYS, "ms": cell.LOCAL_MILLIS, "us": cell.LOCAL_MICROS, "ns": cell.LOCAL_NANOS}
+_ARRAYS = (list, tuple, np.ndarray)
 _ARGUMENTS = {Role.TIME: "time", Role.WEIGHT: "weight", Role.KEY: "key"}
 
 
@@ -29,7 +31,10 @@ class Call(NamedTuple):
     @property
     def columns(self) -> dict[str, Any]:
         """A frame's labels, by their text."""
-        return {str(label): label for label in getattr(self.points, "columns", ())}
+        labels = getattr(self.points, "columns", ())
+        if len(columns := {str(label): label for label in labels}) < len(labels):
+            raise InputError(f"two columns have the same name, among {listing(map(str, labels))}")
+        return columns
 
     @property
     def rows(self) -> int:
@@ -39,10 +44,13 @@ class Call(NamedTuple):
             raise InputError("points must be an array, a list or a data frame, with a row per tuple") from None
 
     def default_features(self, used: list[str]) -> tuple[str, ...]:
-        """A frame's columns that have no other use, or else x0, x1, ..."""
+        """A frame's columns that are no times and have no other use, or else x0, x1, ..."""
         if columns := self.columns:
             used = used + [given for given in (self.time, self.weight, self.key) if isinstance(given, str)]
-            return tuple(name for name in columns if name not in used)
+            unused = (name for name in columns if name not in used)
+            return tuple(
+                name for name in unused if _cells(self.points[columns[name]].head(LEAD)).kinds.max() < cell.MILLIS
+            )
         return tuple(f"x{place}" for place in range(_as_rows(self.points, None).shape[1]))
 
     def parse(self, layout: Layout, first: int) -> Table:
@@ -51,7 +59,9 @@ class Call(NamedTuple):
         table = Table({}, np.arange(first, first + len(self.points)), arrival=self.arrival)
         if columns:
             own = {slot.path: slot for slot in layout.slots if slot.role not in _ARGUMENTS}
-            table.points = _as_floats(self.points, [columns.get(name) for name in layout.names])
+            table.points = (
+                None if layout.point else _as_floats(self.points, [columns.get(name) for name in layout.names])
+            )
             if absent := layout.first_absent(lambda slot: slot.path not in own or _label(slot, columns) is not None):
                 raise InputError(f"there is no column {absent!r} among {listing(columns)}")
         else:
@@ -76,7 +86,7 @@ class Call(NamedTuple):
         if name == slot.path:
             return _cells(self.points[columns[name]])
         index, arrays = split_index(slot.path)[1] or 0, self.points[columns[name]].to_list()
-        return column_of([one[index] if np.ndim(one) and len(one) > index else None for one in arrays])
+        return column_of([one[index] if isinstance(one, _ARRAYS) and len(one) > index else None for one in arrays])
 
     def _argument(self, name: str, columns: dict[str, Any]) -> Column:
         given, rows = getattr(self, name), len(self.points)

@@ -11,7 +11,7 @@ import numpy as np
 from gridmedian.arrays import Bytes, Ints, byte_step, kernel
 from gridmedian.batch import KAFKA_KEY, MAX_KEY_BYTES
 from gridmedian.ingest.packing import Packed, unpack_text
-from gridmedian.ingest.table import ABSENT, BOOLEAN, INTEGER, REAL, TEXT, TIMESTAMPS, Column
+from gridmedian.ingest.table import ABSENT, BOOLEAN, INTEGER, REAL, TEXT, TIME_UNITS, Column
 
 # In place of a code.
 NO_KEY, TOO_LONG, NOT_A_KEY = -1, -2, -3
@@ -20,6 +20,7 @@ NOT_TEXT = "\uffff"
 
 # Codes follow first appearance whatever the multiplier; a secret one keeps chosen keys from colliding.
 _MULTIPLIER = secrets.randbits(63) | 1
+_INEXACT = 2.0**53  # From here on, different whole numbers round to one float.
 _UNDECODED = re.compile(rf"[\udc80-\udcff{NOT_TEXT}]")
 _TO_SPELL = re.compile(r"[\udc80-\udcff]|\\(?=x[0-9a-f]{2})")
 _SPELT = re.compile(rb"\\x([0-9a-f]{2})")
@@ -76,15 +77,27 @@ def _distinct(column: Column, kind: int) -> Keys:
         return Keys(first.codes.repeat(len(column.values)), first.texts)
     if kind == TEXT:
         return distinct_texts(column.spans())
-    if kind not in (INTEGER, REAL, BOOLEAN, *TIMESTAMPS):
+    if kind not in (INTEGER, REAL, BOOLEAN, *TIME_UNITS):
         return Keys(np.full(len(column.kinds), NO_KEY if kind == ABSENT else NOT_A_KEY), [])
     padded = np.concatenate(([0], column.values, [0]))
     starts = np.arange(8, 8 * len(column.values) + 8, 8)
     codes, firsts = _encode(padded.view(np.uint8), starts, starts + 8, 8, _MULTIPLIER)
     if kind == REAL:
-        codes[np.isnan(column.values.view(np.float64))] = NO_KEY
-    values = column.values[firsts].view({REAL: np.float64}.get(kind, np.int64)).tolist()
-    return Keys(codes, [("false", "true")[value] for value in values] if kind == BOOLEAN else list(map(str, values)))
+        numbers = column.values.view(np.float64)
+        codes[np.abs(numbers) >= _INEXACT] = NOT_A_KEY
+        codes[np.isnan(numbers)] = NO_KEY
+    return Keys(codes, _spell(column.values[firsts], kind))
+
+
+def _spell(values: Ints, kind: int) -> list[str]:
+    if kind == REAL:  # pandas makes floats of integers as soon as one is missing.
+        return [str(number + 0.0).removesuffix(".0") for number in values.view(np.float64).tolist()]
+    if kind == BOOLEAN:
+        return [("false", "true")[value] for value in values.tolist()]
+    if kind in TIME_UNITS:
+        stamps = values.view(f"datetime64[{TIME_UNITS[kind].replace('d', 'D')}]")
+        return list(map(str, np.datetime_as_string(stamps, "auto")))
+    return list(map(str, values.tolist()))
 
 
 @byte_step

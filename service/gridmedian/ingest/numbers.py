@@ -4,22 +4,24 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from gridmedian.arrays import Bytes, Flags, Floats, Ints, kernel
-from gridmedian.ingest.keys import distinct_texts
+from gridmedian.ingest.keys import NOT_TEXT, distinct_texts
 from gridmedian.ingest.schema import Finding, Question
 from gridmedian.ingest.table import (
     ABSENT,
+    ARRAY,
     BOOLEAN,
     INTEGER,
     REAL,
     SPAN_BITS,
     SPAN_LENGTH,
     TEXT,
-    TIMESTAMPS,
+    TIME_UNITS,
     Column,
 )
 
@@ -39,8 +41,8 @@ _TO_PLAIN = {mark: str.maketrans(mark, ".", f"{other}'’ \xa0\u202f") for mark,
 _OTHER_MINUS = re.compile(r"−([0-9.,].*)|\(([0-9].*)\)|([0-9].*)-")
 # To read 1.234 as thousands, this many numbers must show the mark for each that shows the other, or is in doubt.
 _EVIDENCE = 10
-_NUMERIC = np.isin(np.arange(256), [INTEGER, BOOLEAN, *TIMESTAMPS])
-_MINUS, _ZERO = b"-0"
+_NUMERIC = np.isin(np.arange(256), [INTEGER, BOOLEAN, *TIME_UNITS])
+_MINUS, _PLUS, _ZERO = b"-+0"
 _NO_MARK = -1
 # A quotient of two doubles that are exact is rounded correctly.
 _EXACT_DIGITS = 15
@@ -80,6 +82,13 @@ def read_number(text: str, mark: str) -> float | None:
     return float(text.translate(_TO_PLAIN[mark]))
 
 
+def as_stored(text: str) -> list[float]:
+    """What the number in a setting becomes with 64 bits, and with 32. Nothing if it is a word."""
+    with suppress(ValueError), np.errstate(over="ignore"):
+        return [float(text), float(np.float32(text))]
+    return []
+
+
 def _read(text: str, mark: str | None, usual_mark: str | None) -> float | None:
     if mark:
         return read_number(text, mark)
@@ -94,6 +103,10 @@ def explain(column: Column, row: int) -> str:
         [text] = column.take(slice(row, row + 1)).texts()
         if marks := [f"--decimal '{mark}'" for mark in OTHER_MARK if read_number(text[:400], mark) is not None]:
             return f"{shown} is a number only with {' or '.join(marks)}"
+        if NOT_TEXT in text:
+            return f"{shown} is not a number; the file may need its --encoding"
+    if column.kinds[row] == ARRAY:
+        return f"{shown} is not a number; to read it, name its elements, as v[0],v[1]"
     return f"{shown} is not a number"
 
 
@@ -148,7 +161,7 @@ def with_plain_numbers(column: Column, mark: str | None) -> Column:
 
 @kernel
 def _read_plain(kinds: Bytes, values: Ints, buffer: Bytes, mark: int) -> tuple[Bytes, Ints, Flags]:
-    """Also which are plain fractions with too many digits to be read here."""
+    """Also which are plain numbers that cannot be read exactly here, for their length or an exponent."""
     kinds, values, is_long = kinds.copy(), values.copy(), np.zeros(len(kinds), np.bool_)
     for row in range(len(kinds)):
         start, length = values[row] >> SPAN_BITS, values[row] & SPAN_LENGTH
@@ -156,22 +169,32 @@ def _read_plain(kinds: Bytes, values: Ints, buffer: Bytes, mark: int) -> tuple[B
             continue
         sign = -1 if buffer[start] == _MINUS else 1
         whole, digits, divisor = 0, 0, 0.0  # The divisor is 0 before the mark.
-        for position in range(start + 1 if sign < 0 else start, start + length):
+        for position in range(start + 1 if sign < 0 or buffer[start] == _PLUS else start, start + length):
             byte = np.int64(buffer[np.uint64(position)])
             if 0 <= byte - _ZERO <= 9:
                 whole, digits, divisor = 10 * whole + int(byte - _ZERO), digits + 1, 10 * divisor
             elif byte == mark and divisor == 0:
                 divisor = 1.0
             else:
+                is_long[row] = digits > 0 and _is_exponent(buffer, position, start + length)
                 digits = 0
                 break
         if divisor == 0 and 0 < digits <= _INTEGER_DIGITS and whole >= 0:
             kinds[row], values[row] = INTEGER, sign * whole
         elif divisor and 0 < digits <= _EXACT_DIGITS:
             kinds[row], values[row] = REAL, np.float64(sign * (whole / divisor)).view(np.int64)
-        else:
-            is_long[row] = divisor > 0 and digits > 0
+        elif divisor and digits:
+            is_long[row] = True
     return kinds, values, is_long
+
+
+@kernel
+def _is_exponent(buffer: Bytes, start: int, end: int) -> bool:
+    first = start + 2 if buffer[start + 1] == _PLUS or buffer[start + 1] == _MINUS else start + 1
+    is_exponent = first < end and (buffer[start] == ord("e") or buffer[start] == ord("E"))
+    for position in range(first, end):
+        is_exponent &= _ZERO <= buffer[position] <= _ZERO + 9
+    return bool(is_exponent)
 
 
 @kernel

@@ -18,6 +18,7 @@ from gridmedian.ingest.table import ABSENT, ARRAY, BINARY, BOOLEAN, INTEGER, OTH
 
 _PLAIN = {float, bool, bytes, type(None)}
 _INTEGERS = range(-(2**63), 2**63)
+_MOST_DIGITS = 309  # of a float
 _NOT_PLAIN = 255
 _NO_NAMES = np.zeros(1, np.int64)
 _EMPTY_MAP: dict[str, Any] = {}
@@ -29,7 +30,7 @@ def column_of(values: Sequence[Any]) -> Column:
 
 def plain_column_of(values: Sequence[Any]) -> Column | None:
     """None unless all are numbers, booleans, text, bytes or None."""
-    if len(values) and type(values[0]) is list:
+    if len(values) and type(values[0]) in (list, Decimal):
         return None
     columns = _plain_columns(values, _NO_NAMES)
     return columns[0] if columns else None
@@ -73,13 +74,19 @@ def _plain(value: Any) -> Any:
         return _EMPTY_MAP
     if isinstance(value, np.bool_):
         return bool(value)
-    if isinstance(value, Integral):
-        return int(value) if int(value) in _INTEGERS else str(value)
+    if pandas and isinstance(value, pandas.Period):
+        value = value.start_time
+    if isinstance(value, Integral) or (isinstance(value, Decimal) and _is_whole(value)):
+        return int(value) if int(value) in _INTEGERS else str(int(value))
     if isinstance(value, Real | Decimal):
         return float(value)
     if isinstance(value, np.datetime64):
         return None if np.isnat(value) else str(value)
     return value.isoformat() if isinstance(value, date | time) else _EMPTY_MAP
+
+
+def _is_whole(number: Decimal) -> bool:
+    return number.is_finite() and number.adjusted() < _MOST_DIGITS and number == number.to_integral_value()
 
 
 @byte_step

@@ -16,7 +16,7 @@ PADDING = 64
 """Bytes after the last item, so that kernels may read a few numbers before they check their position."""
 
 _NIL, _BIN8, _BIN32, _STR32, _ARRAY32 = 0xC0, 0xC4, 0xC6, 0xDB, 0xDD
-_ENCODER = msgspec.msgpack.Encoder(decimal_format="number")
+_ENCODER = msgspec.msgpack.Encoder()
 
 
 class Packed(NamedTuple):

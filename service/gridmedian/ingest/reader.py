@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -16,6 +15,7 @@ from gridmedian.ingest.carry import Carry
 from gridmedian.ingest.convert import Conversion
 from gridmedian.ingest.keys import to_keys
 from gridmedian.ingest.layout import SCALAR, Layout, layout_of, split_index
+from gridmedian.ingest.numbers import as_stored, to_numbers
 from gridmedian.ingest.schema import QUORUM, DoubtError, Finding, Patience, Question, Schema, settle
 from gridmedian.ingest.table import ABSENT, ARRAY, EXEMPT, OTHER, REAL, SPAN_LENGTH, Column, Table
 
@@ -59,7 +59,9 @@ class Reader:
             table = wanted(parse(layout), layout)[0]
         conversion = Conversion(table, layout, self._usual_mark, self.carry)
         is_asking = self.schema.tuples < QUORUM or not self._patience.asks_once
-        findings = [self._settle(one, table, at_end) for one in conversion.questions(self.schema)] if is_asking else []
+        findings = (
+            [self._settle(one, table, layout, at_end) for one in conversion.questions(self.schema)] if is_asking else []
+        )
         for_now = self.schema
         for finding in findings:
             for_now = msgspec.structs.replace(for_now, **finding.answer)
@@ -69,9 +71,15 @@ class Reader:
             self._adopt(findings, len(batch))
         return Decoded(batch, rejects, table.tombstones, deletes, filtered)
 
-    def _settle(self, question: Question, table: Table, at_end: bool) -> Finding:
+    def _settle(self, question: Question, table: Table, layout: Layout, at_end: bool) -> Finding:
+        """Heartbeats and other records that lack a feature have no say."""
+        has_say = np.ones(len(table), np.bool_)
+        for slot in layout.features if table.points is None and not layout.point else ():
+            if _is_required(slot.path, layout.fields):
+                has_say &= table.columns[slot].kinds != ABSENT
+        question = question._replace(rows=question.rows[has_say[question.rows]], is_clear=question.is_clear & has_say)
         try:
-            return settle(question, self._patience, at_end)
+            return settle(question, self._patience, at_end, self.schema.tuples)
         except DoubtError as doubt:
             line = f"line {table.origin[doubt.row]}: " if self._patience.is_file else ""
             raise InputError(f"{line}{doubt}") from None
@@ -92,15 +100,16 @@ class Reader:
         layout, fields = self.layout, self.layout.fields
         if fields.point or table.points is not None:
             return layout.widths
-        votes = np.array([_votes(table.columns[slot]) for slot in layout.features]).reshape(len(layout.widths), -1)
-        is_required = np.array([not fields.allow_missing and path not in fields.fill for path in fields.features])
+        votes = np.array([_votes(table.columns[slot], fields) for slot in layout.features])
+        votes = votes.reshape(len(layout.widths), -1)
+        is_required = np.array([_is_required(path, fields) for path in fields.features])
         could_be_tuple = (votes[is_required] != _NO_VOTE).all(axis=0)
         if not could_be_tuple.any():
             return layout.widths
         lead, first, widths = self._patience.horizons[0], int(could_be_tuple.argmax()), []
         for path, own in zip(fields.features, votes[:, first : first + lead], strict=True):
             cast, enough = own[own != _NO_VOTE], 1 if self._is_typed else QUORUM
-            if len(cast) >= enough and (cast[:enough] == SCALAR).all():
+            if len(cast) >= enough and (cast[: lead if self._patience.is_file else enough] == SCALAR).all():
                 widths.append(SCALAR)
             elif len(own) < lead and not at_end:
                 raise UnsettledError(f"{len(own):,} records are too few to show how many numbers {path!r} holds")
@@ -109,10 +118,15 @@ class Reader:
         return tuple(widths)
 
 
-def _votes(column: Column) -> np.ndarray:
+def _is_required(path: str, fields: Fields) -> bool:
+    return not (fields.allow_missing or path in fields.fill or split_index(path)[0] in fields.fill)
+
+
+def _votes(column: Column, fields: Fields) -> np.ndarray:
     lengths = column.values & SPAN_LENGTH
     widths = np.where((lengths > 0) & (lengths <= MAX_FEATURES), lengths, _NO_VOTE)
-    is_scalar = (column.kinds != ABSENT) & (column.kinds != OTHER)
+    numbers, is_bad = to_numbers(column, None, ".", fields.missing)
+    is_scalar = (is_bad | ~np.isnan(numbers)) & (column.kinds != OTHER)
     return np.where(column.kinds == ARRAY, widths, np.where(is_scalar, SCALAR, _NO_VOTE))
 
 
@@ -130,8 +144,16 @@ def wanted(table: Table, layout: Layout) -> tuple[Table, int, int]:
 
 def _meets(column: Column, condition: Condition) -> Flags:
     codes, texts = to_keys(column)
-    matches: Flags = np.isin(codes, [code for code, text in enumerate(texts) if text in condition.values])
-    for value in condition.values if REAL in column.kinds_held() else ():
-        with suppress(ValueError):
-            matches |= (column.kinds == REAL) & (column.values.view(np.float64) == float(value))
+    values = set(map(_plain_spelling, condition.values))
+    matches: Flags = np.isin(codes, [code for code, text in enumerate(texts) if _plain_spelling(text) in values])
+    if REAL in column.kinds_held():
+        numbers = [number for value in values for number in as_stored(value)]
+        matches |= (column.kinds == REAL) & np.isin(column.values.view(np.float64), numbers)
     return (matches != condition.is_negated) | (column.kinds == EXEMPT)  # type: ignore[no-any-return]
+
+
+def _plain_spelling(text: str) -> str:
+    """Programs write one value as 1 or 1.0, and as true, True or TRUE."""
+    if text in ("True", "TRUE", "False", "FALSE"):
+        return text.lower()
+    return text[:-2] if text.endswith(".0") and text[:-2].removeprefix("-").isdigit() else text

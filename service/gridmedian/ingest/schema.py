@@ -74,15 +74,15 @@ class DoubtError(InputError):
         self.row = int(finding.doubtful[0])
 
 
-def settle(question: Question, patience: Patience, at_end: bool) -> Finding:
+def settle(question: Question, patience: Patience, at_end: bool, tuples_before: int) -> Finding:
     """Only leading rows have a say, so batching has none. Raises UnsettledError to ask for more of them."""
     rows, total = question.rows, len(question.is_clear)
     if not len(rows):
         return Finding({})
-    finding = question.judge(rows[:QUORUM])
+    finding = question.judge(rows[rows < rows[0] + LEAD] if patience.is_file else rows[:QUORUM])
     if not len(finding.doubtful) and (finding.support >= QUORUM or len(rows) <= QUORUM):
         return finding
-    if patience.asks_once and np.count_nonzero(question.is_clear[: rows[0]]) >= QUORUM:
+    if patience.asks_once and tuples_before + np.count_nonzero(question.is_clear[: rows[0]]) >= QUORUM:
         return Finding({})
     for horizon in patience.horizons:
         seen = int(rows[0]) + horizon

@@ -12,7 +12,7 @@ _LOCAL_TIMES = {"ms": cell.LOCAL_MILLIS, "us": cell.LOCAL_MICROS, "ns": cell.LOC
 
 
 def from_series(series: pl.Series) -> Column:
-    column = _cells(series)
+    column = _cells(series.alias(""))  # polars takes some names for patterns.
     if series.has_nulls():
         column.kinds[series.is_null().to_numpy()] = cell.ABSENT
     return column
@@ -24,9 +24,10 @@ def _cells(series: pl.Series) -> Column:
         return _integers((_INSTANTS if dtype.time_zone else _LOCAL_TIMES)[dtype.time_unit], series)
     if dtype == pl.Date or dtype == pl.Boolean:
         return _integers(cell.LOCAL_DAYS if dtype == pl.Date else cell.BOOLEAN, series)
-    if dtype.is_integer() and series.cast(pl.Int64, strict=False).null_count() == series.null_count():
+    is_whole = dtype.is_integer() or (isinstance(dtype, pl.Decimal) and not dtype.scale)
+    if is_whole and series.cast(pl.Int64, strict=False).null_count() == series.null_count():
         return _integers(cell.INTEGER, series)
-    if dtype.is_float() or dtype.is_decimal():
+    if dtype.is_numeric() and not is_whole:
         return Column.of_kind(cell.REAL, series.cast(pl.Float64).to_numpy())
     if dtype in (pl.List, pl.Array):
         return _integers(cell.ARRAY, series.arr.len() if dtype == pl.Array else series.list.len())

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -11,13 +11,14 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from gridmedian.transforms import field_of
 
 _CONDITION = re.compile(r"\s*(.+?)\s*(!?)==?(.*)", re.DOTALL)
+_PAIR = re.compile(r"([^=]*=[^,]*|.+),?")  # A name may hold a comma.
 _LATITUDE = re.compile(r"(?:.*[\W_])?lat(?:itude)?(?:[\W_\d].*)?|.*coordinates\[1\]")
 _LONGITUDE = re.compile(r"(?:.*[\W_])?(?:lon|lng|long|longitude)(?:[\W_\d].*)?|.*coordinates\[0\]")
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
 def name_value_pairs(text: str) -> dict[str, str]:
-    pairs = [pair.rpartition("=") for pair in text.split(",")]
+    pairs = [pair.rpartition("=") for pair in _PAIR.findall(text) or [text]]
     if not all(name for name, _, _ in pairs):
         raise ValueError(f"expected name=value pairs separated by commas, not {text!r}")
     return {name.strip(): value.strip() for name, _, value in pairs}
@@ -45,14 +46,15 @@ def _as_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _texts(value: object) -> object:
-    values = split_commas(value) if isinstance(value, str | list | tuple) else [value]
+def _texts(value: object) -> tuple[str, ...]:
+    values = split_commas(value) if isinstance(value, Iterable) else [value]
     return tuple(map(_as_text, values))  # type: ignore[call-overload]
 
 
 def _conditions(value: object) -> object:
-    texts = [f"{name}={_as_text(own)}" for name, own in value.items()] if isinstance(value, Mapping) else value
-    return tuple(text for text in _texts(texts) if read_condition(text))  # type: ignore[attr-defined]
+    if isinstance(value, Mapping):
+        value = [f"{name}={own if isinstance(own, str) else '|'.join(_texts(own))}" for name, own in value.items()]
+    return tuple(text for text in _texts(value) if read_condition(text))
 
 
 def _stand_ins(value: object) -> object:

@@ -32,7 +32,15 @@ from gridmedian.ingest.packing import PADDING, Packed, unpack_text
     LOCAL_MICROS,
     LOCAL_NANOS,
 ) = range(16)
-TIMESTAMPS = range(MILLIS, LOCAL_NANOS + 1)
+TIME_UNITS = {
+    MILLIS: "ms",
+    MICROS: "us",
+    NANOS: "ns",
+    LOCAL_DAYS: "d",
+    LOCAL_MILLIS: "ms",
+    LOCAL_MICROS: "us",
+    LOCAL_NANOS: "ns",
+}
 SPAN_BITS = 25
 SPAN_LENGTH = (1 << SPAN_BITS) - 1
 NO_TEXT = np.zeros(PADDING, np.uint8)

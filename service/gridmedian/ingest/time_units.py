@@ -60,6 +60,7 @@ def is_in_another_unit(values: NDArray[Any], unit: str) -> Flags:
 
 def may_pass_1970(times: NDArray[Any], unit: str) -> bool:
     """Whether a stream that starts with these is history, or counts from about zero."""
+    times = np.unique(times)  # An unset time may be common, but it is always the same.
     return bool(2 * np.count_nonzero(within(times, unit, (CALENDAR[0], _AROUND_1970[1]))) > len(times))
 
 

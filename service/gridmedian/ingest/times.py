@@ -14,23 +14,14 @@ from gridmedian.batch import Fields
 from gridmedian.errors import SettingsError
 from gridmedian.ingest import dates, time_units
 from gridmedian.ingest import table as cell
-from gridmedian.ingest.keys import Keys, distinct_texts
+from gridmedian.ingest.keys import Keys, distinct_texts, to_keys
 from gridmedian.ingest.numbers import MISSING, with_plain_numbers
-from gridmedian.ingest.packing import Packed
+from gridmedian.ingest.packing import Packed, pack
 from gridmedian.ingest.schema import LEAD, QUORUM, Finding, Question, Schema
-from gridmedian.ingest.table import ABSENT, INTEGER, LOCAL_DAYS, LOCAL_MILLIS, MILLIS, REAL, TEXT, Column
+from gridmedian.ingest.table import ABSENT, INTEGER, LOCAL_DAYS, LOCAL_MILLIS, MILLIS, REAL, TEXT, TIME_UNITS, Column
 from gridmedian.ingest.time_text import join_texts, read_texts
 from gridmedian.zones import DAY
 
-UNITS = {
-    cell.MILLIS: "ms",
-    cell.MICROS: "us",
-    cell.NANOS: "ns",
-    cell.LOCAL_DAYS: "d",
-    cell.LOCAL_MILLIS: "ms",
-    cell.LOCAL_MICROS: "us",
-    cell.LOCAL_NANOS: "ns",
-}
 # Where a time does not fit 64 bits, readers and databases put the nearest value that does.
 _SATURATED = 2**63 - 1
 _NO_ROWS = np.empty(0, np.int64)
@@ -68,8 +59,8 @@ class Times:
         for kind in self._kinds:
             rows = kinds == kind if len(self._kinds) > 1 else slice(None)
             own: NDArray[Any] = values[rows].view(np.float64) if kind == REAL else values[rows]
-            if kind in UNITS:
-                unit = UNITS[kind]
+            if kind in TIME_UNITS:
+                unit = TIME_UNITS[kind]
                 is_bad[rows] = ~time_units.within(own, unit, time_units.CALENDAR) | (np.abs(own) == _SATURATED)
                 is_bad[rows] |= own < -_SATURATED
             elif kind in (INTEGER, REAL):
@@ -112,8 +103,8 @@ class Times:
             if fits := [f"--time-format {order}" for order in dates.ORDERS if readings[order] is not None]:
                 return f"{shown} is a time only with {' or '.join(fits)}"
         if self._written.kinds[row] == TEXT:
-            return f"{shown} is not a time such as 2024-05-01T12:00:00Z; --time-format takes other spellings"
-        return f"the timestamp {shown} is out of range" if kind in UNITS else f"{shown} is not a time"
+            return f"{shown} is not a time such as 2024-05-01T12:00:00Z; other spellings need a --time-format"
+        return f"the timestamp {shown} is out of range" if kind in TIME_UNITS else f"{shown} is not a time"
 
     def questions(self, schema: Schema) -> list[Question]:
         questions, kinds = [], self._column.kinds
@@ -177,8 +168,10 @@ class Times:
         return f"{self._written.describe(row)} in {self._name!r}"
 
 
-def joined(whole: Column, day: Column, clock: Column) -> Column:
+def joined(whole: Column, day: Column, clock: Column, has_pattern: bool) -> Column:
     """A date and a time of day as one text, in the rows that have both. The others have what `whole` has."""
+    # Only a pattern can say that the number 120000 is noon.
+    day, clock = _as_text(day), _as_text(clock) if has_pattern else clock
     rows = np.flatnonzero((day.kinds == TEXT) & (clock.kinds == TEXT))
     if not len(rows):
         return whole
@@ -191,6 +184,13 @@ def joined(whole: Column, day: Column, clock: Column) -> Column:
     kinds, values = whole.kinds.copy(), whole.values.copy()
     kinds[rows], values[rows] = texts.kinds, texts.values
     return Column(kinds, values, np.concatenate((whole.buffer, buffer)))
+
+
+def _as_text(column: Column) -> Column:
+    if set(column.kinds_held()) <= {TEXT, ABSENT}:
+        return column
+    codes, texts = to_keys(column)
+    return Column.of_texts(pack([*map(str.encode, texts), None])).take(np.maximum(codes, -1))
 
 
 def _from_excel(column: Column) -> Column:
@@ -206,7 +206,7 @@ def _by_pattern(column: Column, pattern: str) -> Column:
 
     texts = np.full(len(column.kinds), None, object)
     is_text, is_integer = column.kinds == TEXT, column.kinds == INTEGER
-    texts[is_text] = [text if text.isprintable() else None for text in map(str.strip, column.take(is_text).texts())]
+    texts[is_text] = [text.strip().encode(errors="replace").decode() for text in column.take(is_text).texts()]
     texts[is_integer] = list(map(str, column.values[is_integer].tolist()))
     codes, values = _completion(pattern)
     try:

@@ -32,7 +32,7 @@ _SAVED = ("saved",)
 _PER_CALL = ("time", "key", "weight")
 # A call cannot wait for the next, so the whole of it has a say.
 _PATIENCE = Patience((LEAD, 2**62), asks_once=True)
-_FLAG = re.compile(r"--(time-unit|time-format|decimal|fill) '?((?<=')[^']*|\w+)'?")
+_FLAG = re.compile(r"--(time-unit|time-format|decimal|fill)(?: '?((?<=')[^']*|\w+)'?)?")
 Parameters = TypeVar("Parameters", bound=BaseModel)
 
 
@@ -63,7 +63,7 @@ def split_settings(settings: Mapping[str, Any], engine: type[Parameters]) -> tup
 
 
 def _as_keywords(message: str) -> str:
-    return _FLAG.sub(lambda match: f"{match[1].replace('-', '_')}={match[2]!r}", message)
+    return _FLAG.sub(lambda match: f"{match[1].replace('-', '_')}={repr(match[2]) if match[2] else '...'}", message)
 
 
 class StreamModel(ABC):

@@ -88,7 +88,7 @@ class Buffer:
                     self._values[place] = value
                     place += 1
                 return True
-            given = np.array(points, np.float64, order="C")
+            given = np.asarray(points).astype(np.float64, order="C", casting="safe")  # Text needs the reader.
         except (TypeError, ValueError):
             return False
         return given.ndim == 2 and _copy_if_valid(given, self._limit_rows, self._values, self._filled)

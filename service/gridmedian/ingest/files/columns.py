@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gridmedian.batch import MAX_FEATURES, Fields
 from gridmedian.errors import InputError
+from gridmedian.ingest.keys import NOT_TEXT
 from gridmedian.ingest.layout import Layout, plain_features
 from gridmedian.ingest.table import listing
 from gridmedian.transforms import field_of
@@ -16,6 +17,11 @@ MAX_COLUMNS = 4096
 def fold(name: str) -> str:
     """A header that is written as a comment starts with #."""
     return unicodedata.normalize("NFKC", name).strip().removeprefix("#").strip().casefold()
+
+
+def _require_sound(names: Iterable[str]) -> None:
+    if unsound := [name.replace(NOT_TEXT, "?") for name in names if NOT_TEXT in name]:
+        raise InputError(f"the name {unsound[0][:60]!r} is in another encoding; give that, as --encoding cp1252")
 
 
 class Columns:
@@ -57,6 +63,7 @@ class Columns:
                 raise InputError(f"no column holds numbers; name the --features among {listing(self.names)}")
             if len(features) > MAX_FEATURES:
                 raise InputError(f"more than {MAX_FEATURES} features; name fewer --features among {listing(features)}")
+            _require_sound(features)
             return replace(fields, features=features)
         literal = [name for name in fields.features if field_of(name) != name and self.place(name) is not None]
         return replace(fields, features=plain_features(fields.features, literal))
@@ -68,6 +75,7 @@ class Columns:
 
     def require(self, fields: Fields) -> None:
         if absent := self.first_absent(fields):
+            _require_sound(() if absent.isascii() else self.names)
             unnamed = [
                 f"; column {place} has no name, and goes by {place}" for place, n in enumerate(self.names, 1) if not n
             ]

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from itertools import dropwhile
 from typing import NamedTuple
 
 from gridmedian.batch import Fields
@@ -90,8 +91,9 @@ def _rows(lines: list[str], separator: str) -> list[_Row]:
 
 
 def _usual_width(rows: list[_Row]) -> int:
-    """On a tie the later rows win, since titles come first. Comments have a say only if nothing else has."""
-    rows = [row for row in rows if not row.cells[0].startswith("#")] or rows
+    """On a tie the later rows win, since titles come first. Leading comments have no say, if a table follows."""
+    table = list(dropwhile(lambda row: row.cells[0].startswith("#"), rows))
+    rows = table if len(table) > 1 else rows
     return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
 
 

@@ -18,6 +18,7 @@ from gridmedian.ingest.files.sample import SAMPLE_ROWS, check_time_column, is_nu
 from gridmedian.ingest.files.source import MAX_LINE_BYTES, Block, count_bytes
 from gridmedian.ingest.files.totals import labelled_total
 from gridmedian.ingest.layout import Layout, Role
+from gridmedian.ingest.reader import wanted
 from gridmedian.ingest.series import from_series
 from gridmedian.ingest.table import ARRAY, Column, Table
 
@@ -84,10 +85,18 @@ class CsvFile:
         return _read(text, *_tidied(everything)), origin
 
     def _numeric(self, sample: pl.DataFrame, head: Block, fields: Fields) -> Iterator[int]:
-        verdicts = [is_numeric(column, fields.missing) for column in sample]
+        verdicts = [is_numeric(column, fields.missing) for column in self._wanted(sample, fields)]
         if None in verdicts:  # A numeric column may start out empty.
-            verdicts = [is_numeric(column, fields.missing) for column in self._sample(head)[0]]
+            verdicts = [is_numeric(column, fields.missing) for column in self._wanted(self._sample(head)[0], fields)]
         yield from (place for place, verdict in enumerate(verdicts) if verdict)
+
+    def _wanted(self, sample: pl.DataFrame, fields: Fields) -> pl.DataFrame:
+        """The rows that meet the conditions, or all if none does."""
+        layout = Layout(Fields((), where=fields.where))
+        self._columns.require(layout.fields)
+        columns = {slot: from_series(sample.to_series(self._columns.place(slot.path) or 0)) for slot in layout.slots}
+        rows = wanted(Table(columns, np.arange(len(sample))), layout)[0].origin
+        return sample[rows] if len(rows) else sample
 
     def _usual_mark(self, sample: pl.DataFrame, first_line: int) -> str | None:
         """Which mark may make a fraction of 1.234 or 1,234 when the columns in use do not show it."""
@@ -96,10 +105,12 @@ class CsvFile:
                 f"from line {first_line} the rows have commas, and the header has none; "
                 "give --decimal ',' if they are decimal commas, or else --header-line"
             )
-        if self._separator not in ";\t":
+        if self._separator not in ";\t|":
             return "."
         # Spreadsheets of both kinds write these separators. Other columns can never make thousands of a fraction.
         shown = marks_shown(sample.head(SAMPLE_ROWS))
+        if self._separator == "|":  # Databases write it, mostly with a point.
+            return None if "," in shown else "."
         return shown.pop() if len(shown) == 1 else None
 
     def _read_regular(self, block: Block, types: Types) -> list[Column] | None:
@@ -125,8 +136,8 @@ class CsvFile:
         """The good rows' text and lines, the others as rejects, and what has to wait for the next block."""
         data, width = np.frombuffer(block.data, dtype=np.uint8), self._width
         ends = np.flatnonzero(data == ord("\n"))
-        wanted = np.isin(np.arange(width), list(types))
-        text, counts, taken = csv_rows.tidy(data, ends, ord(self._separator), wanted, MAX_LINE_BYTES, block.last)
+        is_used = np.isin(np.arange(width), list(types))
+        text, counts, taken = csv_rows.tidy(data, ends, ord(self._separator), is_used, MAX_LINE_BYTES, block.last)
         bad = np.flatnonzero((counts != width) & (counts != 0))
         rejects = [
             Reject(

@@ -15,7 +15,7 @@ from gridmedian.arrays import Ints
 from gridmedian.batch import Fields
 from gridmedian.errors import InputError
 from gridmedian.ingest.files.columns import MAX_COLUMNS, Columns
-from gridmedian.ingest.files.sample import SAMPLE_ROWS, spells_number
+from gridmedian.ingest.files.sample import SAMPLE_ROWS, is_one_width, spells_number
 from gridmedian.ingest.files.source import Block
 from gridmedian.ingest.layout import POINT_NAMES, Layout
 from gridmedian.ingest.messages.json_parser import JsonParser
@@ -50,18 +50,16 @@ class JsonFile:
         self.chunks, self._parsers = chain([head], chunks), dict[tuple[int, ...], JsonParser]()
         if not head.texts:
             raise InputError("it is empty")
-        if (
-            head.texts[0] in (b"[", b"{")
-            or head.texts[0].endswith((b"},", b","))
-            or not _records(head.texts[:SAMPLE_ROWS])
-        ):
+        sample = head.texts[:SAMPLE_ROWS]
+        is_one_array = 2 * sum(text.endswith(b",") for text in sample) >= len(sample)
+        if sample[0] in (b"[", b"{") or is_one_array or not _records(sample):
             fix = "`jq -c '.[]'` makes that of an array" if head.texts[0][:1] == b"[" else "`jq -c .` undoes indenting"
             raise InputError(
                 f"line {head.origin[0]}: {head.texts[0].decode()[:60]!r} is not a whole JSON object. "
                 f"JSON Lines has one on each line, and {fix}"
             )
         try:
-            self._choose(head.texts[:SAMPLE_ROWS], fields)
+            self._choose(sample, fields)
         except InputError:
             try:
                 self._choose(head.texts, fields)  # A field may be absent at first.
@@ -82,8 +80,7 @@ class JsonFile:
         ]
         used = {self._columns.place(slot.path) for slot in Layout(replace(fields, features=())).slots}
         self.fields = self._columns.choose(fields, found[0] if set(found[0]) - used else found[1])
-        # Zeros are often left out, so what has a stand-in need not have been seen.
-        self._columns.require(replace(self.fields, features=tuple(set(self.fields.features) - set(fields.fill))))
+        self._columns.require(self.fields)
 
     def _spell(self, path: str) -> str:
         return self._columns.spelling(path) or path
@@ -147,7 +144,7 @@ def _leaves(values: list[Any], path: str, depth: int) -> Iterator[tuple[str, lis
     if 2 * len(objects) > len(values) and depth < _MAX_PATH_STEPS:
         members = defaultdict(list)
         for name, member in chain.from_iterable(value.items() for value in objects):
-            members[name].append(member)
+            members[name.encode(errors="replace").decode()].append(member)
         for name, found in members.items():
             yield from _leaves(found, f"{path}.{name}" if depth else name, depth + 1)
     elif depth:
@@ -166,4 +163,5 @@ def _are_numbers(values: list[Any], quoted: bool) -> bool:
         or (quoted and isinstance(item, str) and spells_number(item[:400]))
         for item in items
     )
-    return bool(items) and 2 * sum(numbers) >= len(items)
+    lengths = [len(value) for value in values if isinstance(value, list)]
+    return bool(items) and is_one_width(lengths) and 2 * sum(numbers) >= len(items)

@@ -10,8 +10,8 @@ import polars as pl
 
 from gridmedian.batch import Fields
 from gridmedian.ingest.files.columns import MAX_COLUMNS, Columns
-from gridmedian.ingest.files.sample import SAMPLE_ROWS, check_time_column
-from gridmedian.ingest.layout import Layout, Role, Slot
+from gridmedian.ingest.files.sample import SAMPLE_ROWS, check_time_column, is_one_width
+from gridmedian.ingest.layout import Layout, Slot
 from gridmedian.ingest.messages.routes import routes_of
 from gridmedian.ingest.series import from_series
 from gridmedian.ingest.table import ARRAY, Column, Table
@@ -37,10 +37,8 @@ class ParquetFile:
         head = self._scan.head(SAMPLE_ROWS).collect()
         leaves = dict(islice((leaf for column in head for leaf in _leaves(column, (column.name,))), MAX_COLUMNS))
         self._routes = {".".join(route): route for route in leaves}
-        self._columns, sample = Columns(list(self._routes)), list(leaves.values())
-        self.fields = self._columns.choose(
-            fields, (place for place, own in enumerate(sample) if _is_numeric(own.dtype))
-        )
+        self._columns, sample = Columns([".".join(route) for route in leaves]), list(leaves.values())
+        self.fields = self._columns.choose(fields, (place for place, own in enumerate(sample) if _is_numeric(own)))
         self._columns.require(self.fields)
         textual = [own if own.dtype in (pl.String, pl.Date, pl.Time) else pl.Series(dtype=pl.String) for own in sample]
         check_time_column(self._columns, textual, fields, 1)
@@ -74,28 +72,27 @@ class ParquetFile:
 
 
 def _as_used(series: pl.Series, slot: Slot, layout: Layout) -> pl.Series:
-    """Dates and decimals are text where they name something, or are half of a time."""
-    is_half = slot in layout.times[1:]
-    if is_half and series.dtype == pl.Datetime:  # A spreadsheet's dates are often stored as midnights.
-        series = series.dt.date()
-    is_name = slot.role in (Role.KEY, Role.CONDITION) and series.dtype in (pl.Decimal, pl.Float32, pl.Datetime, pl.Date)
-    return series.cast(pl.String) if is_name or (is_half and series.dtype == pl.Date) else series
+    """A spreadsheet's dates are often stored as midnights."""
+    return series.dt.date() if slot in layout.times[1:] and series.dtype == pl.Datetime else series
 
 
 def _leaves(column: pl.Series, route: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], pl.Series]]:
     if column.dtype != pl.Struct:
-        yield route, column
+        yield route, column.alias("")
         return
     for member in column.struct.unnest():
         yield from _leaves(member, (*route, member.name))
 
 
-def _is_numeric(dtype: Any) -> bool:
+def _is_numeric(column: pl.Series) -> bool:
+    dtype: Any = column.dtype
+    if dtype == pl.List and not is_one_width(column.list.len().drop_nulls().to_list()):
+        return False
     return bool((dtype.inner if dtype in (pl.List, pl.Array) else dtype).is_numeric())
 
 
 def _descend(frame: pl.DataFrame, route: tuple[Any, ...]) -> pl.Series | None:
-    column = frame.get_column(route[0])
+    column = frame.get_column(route[0]).alias("")
     for step in route[1:]:
         column = column.arr.to_list() if column.dtype == pl.Array else column
         if isinstance(step, int) and column.dtype == pl.List:

@@ -40,6 +40,7 @@ _UNSUPPORTED = {
     rb"\x93NUMPY": "a NumPy array",
 }
 _GEOJSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{.*?"type"\s*:\s*"FeatureCollection"', re.DOTALL)
+_TWO_RECORDS = re.compile(rb"\}\r?\n\{")
 
 
 class OpenFile(Protocol):
@@ -143,7 +144,11 @@ def _format_of(start: bytes, suffix: str, options: FileOptions) -> str | None:
     if start.startswith(b"PAR1"):
         return "parquet"
     is_geojson = _GEOJSON.match(start[:4096]) or (suffix == ".geojson" and b'"features"' in start)
-    return "geojson" if is_geojson and suffix not in (".jsonl", ".ndjson") else _SUFFIXES.get(suffix)
+    return (
+        "geojson"
+        if is_geojson and not _TWO_RECORDS.search(start) and suffix not in (".jsonl", ".ndjson")
+        else _SUFFIXES.get(suffix)
+    )
 
 
 def _open_text(blocks: Iterator[Block], kind: str | None, fields: Fields, options: FileOptions) -> OpenFile:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import polars as pl
@@ -10,6 +11,7 @@ from gridmedian.batch import Fields
 from gridmedian.errors import InputError
 from gridmedian.ingest.dates import DATE
 from gridmedian.ingest.files.columns import Columns
+from gridmedian.ingest.keys import NOT_TEXT
 from gridmedian.ingest.numbers import MISSING, read_number
 
 SAMPLE_ROWS = 1000
@@ -25,6 +27,7 @@ def _present(column: pl.Series, missing: Sequence[str] = ()) -> list[str]:
 
 
 def spells_number(text: str) -> bool:
+    text = text.replace(NOT_TEXT, "")  # Such a column must be refused for its encoding, not passed over.
     return text.lower() not in ("true", "false") and any(read_number(text, mark) is not None for mark in ".,")
 
 
@@ -32,6 +35,11 @@ def is_numeric(column: pl.Series, missing: Sequence[str]) -> bool | None:
     """Whether at least half of the values that are there are numbers. None if there are none."""
     present = _present(column, [word for word in missing if not spells_number(word)])
     return 2 * sum(map(spells_number, present)) >= len(present) if present else None
+
+
+def is_one_width(lengths: Sequence[int]) -> bool:
+    """Whether most of these arrays have one length, as a vector has and a list of things has not."""
+    return all(length > 0 and 3 * count > 2 * len(lengths) for length, count in Counter(lengths).most_common(1))
 
 
 def marks_shown(sample: Iterable[pl.Series]) -> set[str]:

@@ -28,8 +28,9 @@ class Totals:
         """Takes every batch of the file."""
         batch = decoded.batch
         is_labelled = bool(len(batch)) and batch.origin[-1] == line
-        self._add(batch.points[:-1] if is_labelled else batch.points)
-        if line and is_labelled and self._is_sum(batch.points[-1]):
+        numbers = batch.points if batch.weight is None else np.column_stack((batch.points, batch.weight))
+        self._add(numbers[:-1] if is_labelled else numbers)
+        if line and is_labelled and self._is_sum(numbers[-1]):
             decoded.batch = batch.take(slice(-1))
             decoded.rejects.append(Reject(line, Reason.BAD_VALUE, "the last row is the total of the others"))
 

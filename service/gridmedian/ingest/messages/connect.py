@@ -3,7 +3,7 @@
 import binascii
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 import numpy as np
@@ -11,8 +11,7 @@ import numpy as np
 from gridmedian.arrays import Flags
 from gridmedian.ingest import table as cell
 from gridmedian.ingest.keys import to_keys
-from gridmedian.ingest.table import ABSENT, Column
-from gridmedian.ingest.times import UNITS
+from gridmedian.ingest.table import ABSENT, TIME_UNITS, Column
 
 DECIMAL = "org.apache.kafka.connect.data.Decimal"
 TIME_KINDS = {
@@ -65,13 +64,13 @@ def are_deletes(marks: Column) -> Flags | None:
 
 
 def decimal(unscaled: Any, scale: Any) -> float | None:
-    """Of big-endian bytes, which JSON has in base 64. None if it is no such thing."""
+    """Of big-endian bytes, which JSON has in base 64. A whole one stays exact. None if it is no such thing."""
     try:
         digits = binascii.a2b_base64(unscaled, strict_mode=True) if isinstance(unscaled, str) else unscaled
         if not isinstance(digits, bytes) or len(digits) > _MAX_DECIMAL_BYTES or abs(scale) > _MAX_SCALE:
             return None
         number = int.from_bytes(digits, signed=True)
-        return float(number / 10 ** int(scale) if scale >= 0 else number * 10 ** -int(scale))
+        return cast(float, number / 10 ** int(scale) if scale > 0 else number * 10 ** -int(scale))
     except (TypeError, ValueError, OverflowError):
         return None
 
@@ -103,6 +102,6 @@ def as_declared(values: Sequence[Any], declared: Declared, is_time: bool) -> Seq
     kind = TIME_KINDS[declared.name]
     is_count = [type(value) is int and abs(value) < 2**63 - 1 for value in values]
     counts = np.array([value if fits else 0 for value, fits in zip(values, is_count, strict=True)], np.int64)
-    stamps = counts.view(f"datetime64[{UNITS[kind].replace('d', 'D')}]")
+    stamps = counts.view(f"datetime64[{TIME_UNITS[kind].replace('d', 'D')}]")
     texts = np.datetime_as_string(stamps, timezone="UTC" if kind == cell.MILLIS else "naive").tolist()
     return [text if fits else value for text, value, fits in zip(texts, values, is_count, strict=True)]

@@ -8,7 +8,7 @@ by at most ten bytes, which the buffer's padding covers.
 import numpy as np
 
 from gridmedian.arrays import Bytes, Ints, byte_step, kernel
-from gridmedian.ingest.table import ARRAY, REAL, SPAN_BITS, SPAN_LENGTH, TEXT
+from gridmedian.ingest.table import ARRAY, INTEGER, REAL, SPAN_BITS, SPAN_LENGTH, TEXT
 
 MAX_DEPTH = 64
 MAX_ITEMS = 2**22
@@ -98,13 +98,17 @@ def _block(buffer: Bytes, position: int, end: int) -> tuple[int, int]:
 
 
 @byte_step
-def _decimal(buffer: Bytes, start: int, end: int, scale: int) -> float:
+def _decimal(buffer: Bytes, start: int, end: int, scale: int) -> tuple[int, int]:
+    """Its cell's value and kind. A whole number stays exact, since it may be a key."""
     negative = start < end and buffer[start] >= 0x80
-    magnitude = 0.0
+    magnitude, whole = 0.0, -1 if negative else 0
     for position in range(start, end):
         magnitude = magnitude * 256 + (255 - _byte(buffer, position) if negative else _byte(buffer, position))
+        whole = whole << 8 | _byte(buffer, position)
+    if scale == 0 and magnitude < 2.0**63:
+        return whole, INTEGER
     unscaled = -1 - magnitude if negative else magnitude
-    return float(unscaled / 10.0**scale if scale >= 0 else unscaled * 10.0**-scale)
+    return int(np.float64(unscaled / 10.0**scale if scale >= 0 else unscaled * 10.0**-scale).view(np.int64)), REAL
 
 
 @byte_step
@@ -165,7 +169,7 @@ def run(
                     target = program[at, IF_NULL]
                     continue
             operation, slot, target = program[at, OPERATION], program[at, SLOT], program[at, THEN]
-            value = 0
+            value, kind = 0, program[at, KIND]
             if operation == DOUBLE:
                 value = _bits(buffer, position)
                 position += 8
@@ -234,7 +238,7 @@ def run(
                     position = position if position >= 0 else end + 1
                 start, position = _string(buffer, position, end) if size == NONE else (position, position + size)
                 if 0 <= position <= end:
-                    value = int(np.float64(_decimal(buffer, start, position, scale)).view(np.int64))
+                    value, kind = _decimal(buffer, start, position, scale)
             elif operation == COPY:
                 values[slot, row], kinds[slot, row] = values[program[at, A], row], kinds[program[at, A], row]
                 continue
@@ -255,7 +259,7 @@ def run(
                 fault = MALFORMED if position < 0 else CUT_SHORT
             if slot != NONE:
                 values[np.uint64(slot), np.uint64(row)] = value
-                kinds[np.uint64(slot), np.uint64(row)] = program[at, KIND]
+                kinds[np.uint64(slot), np.uint64(row)] = kind
         faults[message] = fault
         if fault == READ:
             origin[row] = message

@@ -87,9 +87,9 @@ class ProtobufParser:
         fields = Messages(own.descriptor, messages)
         table = Table({slot: fields.column(route) for slot, route in own.routes.items()}, origin)
         table.is_delete = connect.are_deletes(fields.column(own.delete_mark))
-        # Fields that do not fit the schema are passed over, which would make a stranger's message a row of zeros.
-        is_blank = np.logical_and.reduce([table.columns[slot].values == 0 for slot in self._layout.features])
-        for row in np.flatnonzero(is_blank).tolist():
+        # Fields that do not fit the schema are passed over, and would read as zeros.
+        has_zero = np.logical_or.reduce([table.columns[slot].values == 0 for slot in self._layout.features])
+        for row in np.flatnonzero(has_zero).tolist():
             if _is_stranger(messages[row]):
                 faults[row] = "its fields are not the schema's"
         for row, fault in faults.items():
