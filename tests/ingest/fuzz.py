@@ -120,7 +120,9 @@ def expected_tuple(datum, fields):
     if fields.key is None:
         return point
     key = found.get(fields.key)
-    text = json.dumps(key) if type(key) in (bool, int) else repr(key) if type(key) is float and key == key else key
+    if type(key) is float and abs(key) < 2**53:
+        key = int(key) if key.is_integer() else repr(key)
+    text = json.dumps(key) if type(key) in (bool, int) else key
     if not isinstance(text, str) or any("\ud800" <= letter <= "\udfff" for letter in text):
         return None
     return (*point, unicodedata.normalize("NFC", text)) if len(text.encode()) <= MAX_KEY_BYTES else None
