@@ -142,7 +142,7 @@ class Job:
         binding = self.stream.model_dump(mode="json", include={"features", "geo", "time", "key", "weight", "bounds"})
         binding["engines"] = [name for name in ("kmedian", "subspace") if getattr(self, name)]
         if self.kmedian:
-            binding |= self.kmedian.model_dump(mode="json", include={"window", "scale"})
+            binding |= self.kmedian.model_dump(mode="json", include={"window", "scale", "fade", "season"})
             binding["step"], binding["time_zone"] = str(self.kmedian.stride), self.day_zone
         if self.subspace:
             binding |= self.subspace.model_dump(mode="json", include={"units", "half_life", "min_support"})

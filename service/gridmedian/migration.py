@@ -14,8 +14,9 @@ from gridmedian.errors import DamagedStateError
 from gridmedian.ingest.schema import QUORUM, Schema
 from gridmedian.ingest.time_units import may_pass_1970
 from gridmedian.kmedian.frame import Frame
-from gridmedian.kmedian.model import StoredDistances, StoredModel
+from gridmedian.kmedian.model import StoredModel
 from gridmedian.kmedian.panes import Block, Chunk
+from gridmedian.kmedian.scoring import StoredDistances
 from gridmedian.kmedian.summary import Published
 from gridmedian.spans import parse_span
 from gridmedian.stream.calendar import Calendar, Run

@@ -30,7 +30,7 @@ _COLOURS = colormaps["tab10"]
 class _Panel:
     """One key, in its first two features."""
 
-    cells: Floats = field(default_factory=lambda: np.empty((0, 5)))
+    cells: Floats = field(default_factory=lambda: np.empty((0, 6)))
     span: Floats = field(default_factory=lambda: np.zeros(2))
     paths: dict[int, list[list[float]]] = field(default_factory=lambda: defaultdict(list))
     last: Record | None = None

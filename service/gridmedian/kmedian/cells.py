@@ -1,7 +1,7 @@
 """Pooling tuples and cells on a lattice.
 
 A *row* is a tuple: [weight, x₁ … x_d, position].
-A *cell* is [weight, mean₁ … mean_d, squares₁ … squares_d], where squares are weighted sums of squared
+A *cell* is [weight, mean₁ … mean_d, squares₁ … squares_d, count], where squares are weighted sums of squared
 deviations from the mean. Both are in the input's units.
 
 A lattice's *depth* counts how often a side has been halved, one feature at a time in the order of `rank`:
@@ -49,13 +49,45 @@ def pack(points: Floats, weights: Floats, times: Ints, chosen: Ints, first_posit
 
 
 @kernel
-def count_odd_weights(rows: Floats) -> tuple[int, int]:
-    """How many rows weigh 0, and how many other than 1."""
-    weightless, weighted = 0, 0
+def survey_weights(rows: Floats) -> tuple[int, int, float]:
+    """How many rows weigh 0, how many other than 1, and the sum of the squares of their weights."""
+    weightless, weighted, squares = 0, 0, 0.0
     for i in range(len(rows)):
         weightless += rows[i, 0] == 0
         weighted += rows[i, 0] != 1
-    return weightless, weighted
+        squares += rows[i, 0] ** 2
+    return weightless, weighted, squares
+
+
+@kernel
+def total_weight(items: Floats) -> float:
+    total = 0.0
+    for i in range(len(items)):
+        total += items[i, 0]
+    return total
+
+
+@kernel
+def reweigh(items: Floats, factor: float, squares: int) -> Floats:
+    """Rows or cells with their weights multiplied. Cells also have so many `squares`, which are weighted."""
+    scaled = items.copy()
+    for i in range(len(items)):
+        scaled[i, 0] *= factor
+        for j in range(squares):
+            scaled[i, 1 + squares + j] *= factor
+    return scaled
+
+
+@kernel
+def as_cells(rows: Floats) -> Floats:
+    """A cell for each row."""
+    d = rows.shape[1] - 2
+    cells = np.zeros((len(rows), 2 + 2 * d))
+    for i in range(len(rows)):
+        for j in range(1 + d):
+            cells[i, j] = rows[i, j]
+        cells[i, 1 + 2 * d] = 1.0
+    return cells
 
 
 @inlined
@@ -106,6 +138,7 @@ def _add(items: Floats, labels: Labels, d: int, anchors: Floats, sums: Floats) -
     for i in range(len(items)):
         cell, weight = labels[i], items[i, 0]
         sums[cell, 0] += weight
+        sums[cell, np.uint64(1 + 2 * d)] += 1.0
         for j in range(d):
             offset = items[i, 1 + j] - anchors[cell, j]
             sums[cell, 1 + j] += weight * offset
@@ -135,7 +168,7 @@ def _combine(cells: Floats, rows: Floats, labels: Labels, count: int) -> Floats:
         member = np.int64(members[cell]) - len(cells)
         for j in range(d):
             anchors[cell, j] = cells[members[cell], 1 + j] if member < 0 else rows[member, 1 + j]
-    sums = np.zeros((count, 1 + 2 * d))
+    sums = np.zeros((count, 2 + 2 * d))
     _add_all(cells, labels, anchors, sums)
     _add_all(rows, labels[len(cells) :], anchors, sums)
     # Rounding may overstate a cell's squares but never understate them: the bounds rely on it.
@@ -146,7 +179,8 @@ def _combine(cells: Floats, rows: Floats, labels: Labels, count: int) -> Floats:
             sums[cell, 1 + d + j] = max(sums[cell, 1 + d + j] * inflation - shift * sums[cell, 1 + j], 0.0)
             sums[cell, 1 + j] = anchors[cell, j] + shift
     for i in range(len(cells)):
-        for j in range(d):
+        sums[labels[i], np.uint64(1 + 2 * d)] -= 1.0  # It was counted as one tuple.
+        for j in range(d + 1):
             sums[labels[i], np.uint64(1 + d + j)] += cells[i, np.uint64(1 + d + j)]
     return sums
 

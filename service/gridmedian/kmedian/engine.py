@@ -56,7 +56,8 @@ class CountWindows(Model):
     def retire(self) -> list[Result]:
         """What is unpublished, then an empty result that ends the ids."""
         results = list(self.preview())
-        self.next_id = max([self.next_id, *(center_id + 1 for result in results for center_id in result.appeared)])
+        next_id = max([self.next_id, *(center_id + 1 for result in results for center_id in result.appeared)])
+        self.memory = self.memory._replace(next_id=next_id)
         heading = self._heading(self.first_open + len(results), final=True, tuples=0)
         return [*results, summarise_empty(self._plan, heading, self.last)]
 

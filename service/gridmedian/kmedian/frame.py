@@ -8,7 +8,10 @@ import numpy as np
 
 from gridmedian.arrays import Flags, Floats, Ints, kernel
 from gridmedian.kmedian.samples import SAMPLE, explained_variance, usual_range
+from gridmedian.kmedian.strays import Rules
 
+UNMEASURED = 1e-50
+"""The scale of a feature that has only ever been 0. Any other value is then as far off as can be, in any unit."""
 _GROWN = 1.5
 _NARROW, _COLLAPSED = 3, 64
 # A range earns credit while windows bear it out, and spends it while they are narrow, both in window lengths.
@@ -48,10 +51,14 @@ class Scaling:
         self._rescaled = self._learnt & np.isnan(self._scale)
         self._rescales, self._in_order = bool(self._rescaled.any()), np.arange(len(names))
 
+    def stray_rules(self, budget: float, radius: float) -> Rules:
+        return Rules(budget, self._scale, np.nan_to_num(self._span), radius)
+
     def revise(self, frame: Frame | None, low: Floats, span: Floats, progress: float = 1.0) -> Frame:
         """The frame after a window of this range. `progress` is step / window."""
-        credit, flat_scale = np.full(len(span), _NEW_CREDIT + progress), np.ones(len(span))
-        if frame is not None:
+        if frame is None:
+            credit, flat_scale = np.full(len(span), _NEW_CREDIT + progress), np.maximum(np.abs(low), UNMEASURED)
+        else:
             stale, span, credit = _judge(span, frame.span, frame.credit, self._learnt, progress)
             if not stale:
                 return Frame(frame.origin, frame.span, credit, frame.scale, frame.unit)
@@ -61,11 +68,12 @@ class Scaling:
         unit = scale if self.normalised else scale * (float(np.max(span / scale)) or 1.0)
         return Frame(np.where(self._learnt, low, self._low), span, credit, scale, unit)
 
-    def pane_lattice(self, frame: Frame, sample: Floats) -> Lattice:
+    def pane_lattice(self, frame: Frame, sample: Floats, rules: Rules, tuples: int) -> Lattice:
         """The frame's, but for features that these rows show it is about to be revised for."""
         origin, unit = frame.origin, frame.unit
         if self._rescales:
-            origin, unit = _anticipate(*usual_range(sample), origin, unit, frame.scale, frame.credit, self._rescaled)
+            usual = usual_range(sample, rules, tuples)
+            origin, unit = _anticipate(*usual, origin, unit, frame.scale, frame.credit, self._rescaled)
         return self.lattice(origin, unit, sample)
 
     def lattice(self, origin: Floats, unit: Floats, sample: Floats) -> Lattice:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gridmedian.arrays import Floats, Ints, kernel, summing_kernel
 
-WEIGHT, MEDIAN, P90, EXACT_CELL = range(4)
+WEIGHT, MEDIAN, P90, COUNT, EXACT_CELL = range(5)
 
 
 @summing_kernel
@@ -48,8 +48,8 @@ def _quantile(values: Floats, weights: Floats, start: int, stop: int, below: flo
 
 @kernel
 def describe(cells: Floats, nearest: Ints, distances: Floats, k: int) -> Floats:
-    """Per center: WEIGHT, the MEDIAN and P90 distance, and the EXACT_CELL that it sits on, or -1."""
-    table, ends = np.zeros((4, k)), np.zeros(k + 1, np.int64)
+    """Per center: WEIGHT, the MEDIAN and P90 distance, the COUNT, and the EXACT_CELL that it sits on, or -1."""
+    table, ends = np.zeros((5, k)), np.zeros(k + 1, np.int64)
     table[EXACT_CELL, :] = -1.0
     for center in nearest:
         ends[center + 1] += 1
@@ -61,6 +61,7 @@ def describe(cells: Floats, nearest: Ints, distances: Floats, k: int) -> Floats:
         values[filled[center]], weights[filled[center]] = distances[i], cells[i, 0]
         filled[center] += 1
         table[WEIGHT, center] += cells[i, 0]
+        table[COUNT, center] += cells[i, np.uint64(cells.shape[1] - 1)]
         if distances[i] == 0:
             table[EXACT_CELL, center] = i
     for center in range(k):

@@ -1,26 +1,27 @@
 """One key's k-median model: its panes, and what it remembers from one result to the next."""
 
 import copy
-import math
 from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 import numpy as np
 
 from gridmedian.arrays import Floats, Ints
-from gridmedian.batch import UNKNOWN, Scores
-from gridmedian.kmedian import scoring
-from gridmedian.kmedian.fit import fit
+from gridmedian.batch import Scores
+from gridmedian.kmedian import change, scoring
+from gridmedian.kmedian.choose_k import Stance
+from gridmedian.kmedian.fit import Start, fit
 from gridmedian.kmedian.frame import Frame
+from gridmedian.kmedian.identity import Catalogue
 from gridmedian.kmedian.panes import Panes
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.result import Result
-from gridmedian.kmedian.summary import Heading, Published, summarise, summarise_empty
+from gridmedian.kmedian.summary import Heading, Memory, Published, after_empty, summarise, summarise_empty
 from gridmedian.spans import MAX_POSITION
 from gridmedian.stream.parts import Name, Part, Parts
 
 # Python's objects for a model with its frame and last result.
-_OVERHEAD_BYTES = 2500
+_OVERHEAD_BYTES = 4000
 
 
 class StoredModel(msgspec.Struct):
@@ -30,28 +31,30 @@ class StoredModel(msgspec.Struct):
     depths: list[int]
     is_uneven: bool
     coarseness: int
-
-
-class StoredDistances(msgspec.Struct):
-    threshold: float
-    bins: Ints
-    counts: Ints
+    stance: Stance | None = None
 
 
 class Model:
     """What count windows and time windows have in common. engine.py says when each kind closes."""
 
-    __slots__ = ("_history", "_key", "_plan", "_threshold", "_timer", "_wanted", "last", "next_id", "panes", "tuples")
+    __slots__ = ("_key", "_outliers", "_plan", "_stance", "_timer", "_wanted", "memory", "panes", "tuples")
 
     def __init__(self, plan: Plan, key: str | None, next_id: int, timer: Callable[[], float]) -> None:
         self._plan, self._key, self._timer = plan, key, timer
-        self.next_id = next_id
         self.tuples = 0
         self.panes = Panes(plan)
-        self.last: Published | None = None
+        self.memory = Memory(None, None, next_id)
         self._wanted: int | None = None
-        self._history: Ints | None = None
-        self._threshold = math.nan
+        self._stance: Stance | None = None
+        self._outliers: scoring.Outliers | None = None
+
+    @property
+    def last(self) -> Published | None:
+        return self.memory.last
+
+    @property
+    def next_id(self) -> int:
+        return self.memory.next_id
 
     @property
     def first_open(self) -> int:
@@ -59,8 +62,9 @@ class Model:
 
     @property
     def nbytes(self) -> int:
-        last = 0 if self.last is None else self.last.centers.nbytes + self.last.ids.nbytes
-        return self.panes.nbytes + _OVERHEAD_BYTES + last + (0 if self._history is None else self._history.nbytes)
+        last, catalogue, _ = self.memory
+        clusters = (last.nbytes if last else 0) + (catalogue.clusters.nbytes if catalogue else 0)
+        return self.panes.nbytes + _OVERHEAD_BYTES + clusters + (self._outliers.nbytes if self._outliers else 0)
 
     @property
     def written_bytes(self) -> int:
@@ -98,11 +102,14 @@ class Model:
     def _publish(self, window: int) -> Result | None:
         """The final result of the first open window. Of a run of empty ones, only the first has one."""
         self.panes.drain(window)
+        before = self.last
         result = self._solve(window, final=True)
         self.panes.expire(window + 1)
-        if result and self._history is not None:
-            rate = self._plan.parameters.outlier_rate
-            self._threshold = scoring.outlier_threshold(self._history, rate, self._threshold)
+        if result and self._outliers:
+            is_rescaled = bool(before and self.last and not np.array_equal(before.scale, self.last.scale))
+            self._outliers.follow(
+                result.cost and result.cost_upper, result.count, is_rescaled, self._plan.parameters.outlier_rate
+            )
         return result
 
     def _heading(self, window: int, final: bool, tuples: int) -> Heading:
@@ -116,14 +123,16 @@ class Model:
             return None
         heading = self._heading(window, final, contents.tuples if contents else 0)
         if contents is None or not (len(contents.cells) or len(contents.rows)):
-            self.last = None
+            self.memory = after_empty(plan, self.memory, window)
             return summarise_empty(plan, heading, last)
-        fitted = fit(plan, contents, self.panes.frame, last.centers if last else plan.no_centers, self._wanted, window)
-        self.panes.frame, self._wanted = fitted.frame, fitted.wanted
-        result, self.last = summarise(plan, heading, contents, fitted, last, self.next_id)
-        self.next_id += len(result.appeared)
-        if last and self._history is not None and last.scale is not fitted.frame.scale:
-            self._forget_distances(fitted.frame.scale / last.scale)
+        step, arrivals = self.panes.newest(window), None
+        if last and len(step.cells):
+            arrivals = change.measure(step, last.centers, last.scale, last.territories)
+        centers, has_shifted = last.centers if last else plan.no_centers, bool(arrivals and arrivals.shift)
+        start = Start(self.panes.frame, centers, self._wanted, self._stance if last else None, has_shifted)
+        fitted = fit(plan, contents, start, window)
+        self.panes.frame, self._wanted, self._stance = fitted.frame, fitted.wanted, fitted.stance
+        result, self.memory = summarise(plan, heading, window, contents, arrivals, fitted, self.memory)
         result.solve_seconds = self._timer() - started
         return result
 
@@ -131,49 +140,46 @@ class Model:
         """Whether, if it is empty, it must say so and end the last result's ids."""
         return self.last is not None and self._plan.window_span(window)[1] > self.last.window_end
 
-    def _forget_distances(self, stretch: Floats) -> None:
-        """Distances in another scale no longer say what is unusual."""
-        if stretch.max() > 2 or stretch.min() < 0.5:
-            self._history = np.zeros(scoring.BINS, np.int64)
-        # While distances have only shrunk, the old threshold raises no false alarms.
-        if stretch.min() < 0.5:
-            self._threshold = math.nan
-
     def _score(self, points: Floats, rows: Ints, scores: Scores) -> None:
         """Fill these rows of `scores`, once there is a final result."""
         if (last := self.last) is None:
             return
         own = points.take(rows, axis=0)
         nearest, distances, axes = scoring.locate(own, last.centers, last.scale, bool(self._plan.radius))
-        if self._history is None:
-            self._history = np.zeros(scoring.BINS, np.int64)
-        scoring.remember(self._history, distances, self._threshold)
+        self._outliers = self._outliers or scoring.Outliers()
         scores.center[rows], scores.distance[rows] = last.ids[nearest], distances
         scores.feature[rows] = self._plan.space.features_of(axes)
-        scores.outlier[rows] = UNKNOWN if math.isnan(self._threshold) else distances > self._threshold
+        scores.outlier[rows] = self._outliers.flag(distances)
         scores.window_end[rows] = last.window_end
 
     def parts(self) -> dict[Name, Part]:
         panes, parts = self.panes, self.panes.parts()
         parts["head",] = StoredModel(
-            self.tuples, self.next_id, self._wanted, panes.depths.copy(), panes.is_uneven, panes.coarseness
+            self.tuples,
+            self.next_id,
+            self._wanted,
+            panes.depths.copy(),
+            panes.is_uneven,
+            panes.coarseness,
+            self._stance,
         )
         if panes.frame:
             parts["frame",] = panes.frame
         if self.last:
             parts["last",] = self.last
-        if self._history is not None:
-            bins = np.flatnonzero(self._history)
-            parts["distances",] = StoredDistances(self._threshold, bins, self._history[bins])
+        if self.memory.catalogue:
+            parts["catalogue",] = self.memory.catalogue
+        if self._outliers:
+            parts["distances",] = self._outliers.store()
         return parts
 
     def load(self, parts: Parts) -> None:
         panes, head = self.panes, parts.take(("head",), StoredModel)
-        self.tuples, self.next_id, self._wanted = head.tuples, head.next_id, head.wanted_halvings
+        self.tuples, self._wanted, self._stance = head.tuples, head.wanted_halvings, head.stance
         panes.depths, panes.is_uneven = head.depths, head.is_uneven
         panes.coarseness = min(head.coarseness, len(self._plan.details) - 1)
-        panes.frame, self.last = parts.take_if_there(("frame",), Frame), parts.take_if_there(("last",), Published)
-        if distances := parts.take_if_there(("distances",), StoredDistances):
-            self._threshold, self._history = distances.threshold, np.zeros(scoring.BINS, np.int64)
-            self._history[distances.bins] = distances.counts
+        panes.frame, last = parts.take_if_there(("frame",), Frame), parts.take_if_there(("last",), Published)
+        self.memory = Memory(last, parts.take_if_there(("catalogue",), Catalogue), head.next_id)
+        if distances := parts.take_if_there(("distances",), scoring.StoredDistances):
+            self._outliers = scoring.Outliers(distances)
         panes.load(parts)

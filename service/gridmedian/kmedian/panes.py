@@ -7,13 +7,14 @@ both moments, so batching changes nothing. Arrays are replaced, never changed: a
 import copy
 import heapq
 import math
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 from gridmedian.arrays import Floats
-from gridmedian.kmedian.cells import NO_FINER, count_odd_weights, pool
+from gridmedian.kmedian.cells import NO_FINER, as_cells, pool, reweigh, survey_weights, total_weight
 from gridmedian.kmedian.frame import Frame
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.samples import SAMPLE, thin, usual_range
@@ -36,6 +37,8 @@ class Block(msgspec.Struct, frozen=True, gc=False):
     density: float
     """log₂ of the lattice's cells per volume, which unlike a depth outlasts a change of frame."""
     poolings: int
+    squared_weight: float = 0.0
+    """The sum of the squares of its tuples' weights."""
 
     @property
     def nbytes(self) -> int:
@@ -60,6 +63,15 @@ class Contents(NamedTuple):
     poolings: int
     is_uneven: bool
     """Whether heavy cells are worth splitting further."""
+    squared_weight: float
+
+
+class Step(NamedTuple):
+    """The tuples of a window that the one before it did not hold."""
+
+    cells: Floats
+    tuples: float
+    """How many of equal weight would tell as much."""
 
 
 class Panes:
@@ -150,26 +162,30 @@ class Panes:
             level = block_id[0]
             too_many_cells = len(block.cells) + len(block.rows) > detail.block_budgets[level]
             if too_many_cells or len(block.sample) > detail.sample_sizes[level]:
-                self._store(block_id, self._pooled(level, block, block.rows, block.tuples))
+                self._store(block_id, self._pooled(level, block, block.rows, block.tuples, block.squared_weight))
         return True
 
     def _extended(self, block_id: BlockId, rows: Floats) -> Block:
         plan, level = self._plan, block_id[0]
         block = self.blocks.get(block_id) or Block(plan.no_cells, plan.no_rows, plan.no_rows, 0, math.inf, 0)
         tuples, detail = block.tuples + len(rows), plan.details[self.coarseness]
-        weightless, weighted = count_odd_weights(rows)
+        weightless, weighted, squared = survey_weights(rows)
         rows, self.is_uneven = rows[rows[:, 0] > 0] if weightless else rows, self.is_uneven or weighted > 0
+        if plan.fading:
+            rows = plan.fading.to_block_end(rows, block_id)
+            squared = survey_weights(rows)[2]
+        squared += block.squared_weight
         if len(block.rows) + len(rows) <= min(detail.block_budgets[level], detail.most_unpooled):
             rows = np.concatenate((block.rows, rows))
-            return Block(block.cells, rows, block.sample, tuples, block.density, block.poolings)
-        return self._pooled(level, block, _joined([block.rows, rows]) if len(block.rows) else rows, tuples)
+            return Block(block.cells, rows, block.sample, tuples, block.density, block.poolings, squared)
+        return self._pooled(level, block, _joined([block.rows, rows]) if len(block.rows) else rows, tuples, squared)
 
-    def _pooled(self, level: int, block: Block, rows: Floats, tuples: int) -> Block:
+    def _pooled(self, level: int, block: Block, rows: Floats, tuples: int, squared_weight: float) -> Block:
         """The block's cells and these rows, within the level's budget."""
         plan, detail = self._plan, self._plan.details[self.coarseness]
         recent = thin(plan.no_rows, 0, rows, SAMPLE) if len(rows) else block.sample
-        self.frame = self.frame or plan.scaling.revise(None, *usual_range(recent))
-        lattice = plan.scaling.pane_lattice(self.frame, recent)
+        self.frame = self.frame or plan.scaling.revise(None, *usual_range(recent, plan.stray_rules, tuples))
+        lattice = plan.scaling.pane_lattice(self.frame, recent, plan.stray_rules, tuples)
         finest = plan.pane_ceiling if self.is_uneven else NO_FINER
         cells, self.depths[level] = pool(
             block.cells, rows, *lattice, self.depths[level], plan.pane_ceiling, finest, detail.block_budgets[level]
@@ -177,7 +193,7 @@ class Panes:
         pooled = tuples - len(rows) if block.poolings else 0
         sample = thin(block.sample, pooled, rows, detail.sample_sizes[level])
         density = self.depths[level] - log_volume(lattice.unit)
-        return Block(cells, plan.no_rows, sample, tuples, density, block.poolings + 1)
+        return Block(cells, plan.no_rows, sample, tuples, density, block.poolings + 1, squared_weight)
 
     def _store(self, block_id: BlockId, block: Block) -> None:
         if (old := self.blocks.get(block_id)) is None:
@@ -195,15 +211,29 @@ class Panes:
         first_pane = self._plan.windows.first_pane(first_open)
         return [index for level, index in self.blocks if level == 0 and index >= first_pane]
 
+    def _seen_from(self, window: int, block_ids: Iterable[BlockId]) -> list[Block]:
+        """Those that exist, with the weights that they have in this window."""
+        if (fading := self._plan.fading) is None:
+            return [block for block in map(self.blocks.get, block_ids) if block]
+        found = filter(self.blocks.__contains__, block_ids)
+        return [_scaled(self.blocks[block_id], fading.factor(block_id, window)) for block_id in found]
+
+    def newest(self, window: int) -> Step:
+        blocks = self._seen_from(window, [(0, pane) for pane in self._plan.windows.newest_panes(window)])
+        cells = [block.cells for block in blocks if len(block.cells)]
+        cells += [as_cells(block.rows) for block in blocks if len(block.rows)]
+        joined, squared = _joined(cells or [self._plan.no_cells]), sum([block.squared_weight for block in blocks])
+        return Step(joined, total_weight(joined) ** 2 / (squared or 1))
+
     def contents(self, window: int) -> Contents | None:
         plan = self._plan
-        blocks = [block for block in map(self.blocks.get, plan.windows.cover(window)) if block]
-        if not blocks:
+        if not (blocks := self._seen_from(window, plan.windows.cover(window))):
             return None
+        squared = sum([block.squared_weight for block in blocks])
         rows, count = _joined([block.rows for block in blocks]), sum([block.tuples for block in blocks])
         sample = rows if len(rows) <= 4 * SAMPLE else thin(plan.no_rows, 0, rows, 2 * SAMPLE)
         if not (pooled := [block for block in blocks if block.poolings]):
-            return Contents(plan.no_cells, rows, sample, count, math.inf, 0, self.is_uneven)
+            return Contents(plan.no_cells, rows, sample, count, math.inf, 0, self.is_uneven, squared)
         coarser, density = 0, math.inf
         for block in sorted(pooled, key=lambda block: block.density):
             coarser += block.tuples
@@ -211,9 +241,8 @@ class Panes:
                 density = block.density
                 break
         cells, samples, poolings = zip(*((block.cells, block.sample, block.poolings) for block in pooled), strict=True)
-        return Contents(
-            _joined([*cells]), rows, _joined([*samples, sample]), count, density, max(poolings), self.is_uneven
-        )
+        sample = _joined([*samples, sample])
+        return Contents(_joined([*cells]), rows, sample, count, density, max(poolings), self.is_uneven, squared)
 
     def parts(self) -> dict[Name, Part]:
         """A block's name is its level and index."""
@@ -225,13 +254,34 @@ class Panes:
         plan = self._plan
         for name in parts.names():
             if isinstance(name[0], int):
-                block = parts.take(name, Block)
+                block = _with_counts(parts.take(name, Block), plan.d)
                 cells, rows = _shaped(block.cells, plan.no_cells), _shaped(block.rows, plan.no_rows)
                 sample = _shaped(block.sample, plan.no_rows)
                 self._store((name[0], name[1]), msgspec.structs.replace(block, cells=cells, rows=rows, sample=sample))
         while chunk := parts.take_if_there(("inbox", len(self._inbox)), Chunk):
             self._note_waiting(_shaped(chunk.rows, plan.no_rows))
             self._inbox.append(chunk)
+
+
+def _scaled(block: Block, factor: float) -> Block:
+    """With its weights multiplied."""
+    d = block.rows.shape[1] - 2
+    cells, rows, sample = (
+        reweigh(block.cells, factor, d),
+        reweigh(block.rows, factor, 0),
+        reweigh(block.sample, factor, 0),
+    )
+    return Block(cells, rows, sample, block.tuples, block.density, block.poolings, block.squared_weight * factor**2)
+
+
+def _with_counts(block: Block, d: int) -> Block:
+    """Blocks that were stored without counts get those of even weights."""
+    if block.cells.shape[1:] != (1 + 2 * d,):
+        return block
+    weights, pooled = block.cells[:, 0], block.tuples - len(block.rows)
+    counts = np.maximum(np.round(weights * pooled / (weights.sum() or 1)), 1)
+    squared = float((weights**2 / counts).sum() + (block.rows[:, 0] ** 2).sum())
+    return msgspec.structs.replace(block, cells=np.column_stack((block.cells, counts)), squared_weight=squared)
 
 
 def _shaped(stored: Floats, empty: Floats) -> Floats:

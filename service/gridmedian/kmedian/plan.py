@@ -7,6 +7,8 @@ import numpy as np
 
 from gridmedian.errors import SettingsError
 from gridmedian.kmedian.cells import MAX_HALVINGS
+from gridmedian.kmedian.fading import Fading
+from gridmedian.kmedian.identity import no_clusters
 from gridmedian.kmedian.samples import SAMPLE
 from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.kmedian.solver import Solver
@@ -15,6 +17,7 @@ from gridmedian.kmedian.windows import FANOUT, Windows
 from gridmedian.zones import instant_of
 
 _INBOX_BUDGETS = 8
+_FADES_IN_VIEW = 6
 _MAX_INBOX = 65_536
 # Fewer cells or sampled rows than these would no longer place the centers, or show a feature's range.
 _LEAST_CELLS, _LEAST_CELLS_PER_CENTER = 16, 4
@@ -44,17 +47,27 @@ class Plan:
         self.parameters, self.features, self.solver = (parameters, features, solver)
         self.space, self.day_zone = space, day_zone
         self.radius, self.d, self.scaling = space.radius, space.d, space.scaling
+        self.stray_rules = self.scaling.stray_rules(parameters.strays, self.radius)
         self.timed = parameters.window.timed
-        self.windows = Windows(parameters.window.length, parameters.stride.length)
+        self.windows = Windows(parameters.window.length, parameters.stride.length, has_levels=not parameters.season)
+        season = parameters.season.length if parameters.season else 0
+        self.fading = Fading(self.windows, parameters.fade.length, season) if parameters.fade else None
+        in_view = (
+            min(_FADES_IN_VIEW * parameters.fade.length, self.windows.length)
+            if parameters.fade
+            else self.windows.length
+        )
+        self.turnover = -(-in_view // self.windows.step)
+        """How many steps it takes to replace what a window holds."""
         self.budget = parameters.cell_budget(len(features))
         self.finest = MAX_HALVINGS * self.d
         self.pane_ceiling = self._pane_ceiling()
         halved = (self.budget >> times for times in range(1, self.budget.bit_length()))
-        least = max(_LEAST_CELLS_PER_CENTER * parameters.k, _LEAST_CELLS)
+        least = max(_LEAST_CELLS_PER_CENTER * parameters.most_centers, _LEAST_CELLS)
         self.details = [self._detail(budget) for budget in (self.budget, *halved) if budget >= min(least, self.budget)]
         """From the usual one to the coarsest that a lack of memory can force."""
-        self.no_cells, self.no_rows = np.empty((0, 1 + 2 * self.d)), np.empty((0, self.d + 2))
-        self.no_centers = np.empty((0, self.d))
+        self.no_cells, self.no_rows = np.empty((0, 2 + 2 * self.d)), np.empty((0, self.d + 2))
+        self.no_centers, self.no_clusters = np.empty((0, self.d)), no_clusters(self.d)
 
     def _detail(self, budget: int) -> Detail:
         panes, levels = self.windows.panes, range(self.windows.levels)

@@ -1,10 +1,19 @@
 """What one window yields. schemas/result.avsc describes each field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gridmedian.arrays import Floats, Ints
 from gridmedian.kmedian.proof import certified_ratio
+
+
+@dataclass(slots=True, eq=False)
+class Stray:
+    """A group of tuples that were set aside."""
+
+    position: Floats
+    count: int
+    share: float
 
 
 @dataclass(slots=True, eq=False)
@@ -35,12 +44,18 @@ class Result:
     cost: float
     cost_upper: float
     optimum_lower: float
+    strays: list[Stray] = field(default_factory=list)
+    holdout_cost: float | None = None
+    shift: float = 0.0
+    returned: list[int] = field(default_factory=list)
+    optimum_lower_sampled: float | None = None
     solve_seconds: float = 0.0
     """For monitoring. It is no part of the record."""
 
     @property
     def shares(self) -> Floats:
-        return self.weights / float(self.weights.sum())
+        """Of the window's weight. The strays have the rest."""
+        return self.weights / float(self.weights.sum()) * (1 - sum(stray.share for stray in self.strays))
 
     @property
     def certified_ratio(self) -> float | None:
@@ -80,6 +95,14 @@ class Result:
             "cost": self.cost,
             "cost_upper": self.cost_upper,
             "optimum_lower": self.optimum_lower,
+            "strays": [
+                {"position": self._by_feature(stray.position.tolist()), "count": stray.count, "share": stray.share}
+                for stray in self.strays
+            ],
+            "holdout_cost": self.holdout_cost,
+            "shift": self.shift,
+            "returned": self.returned,
+            "optimum_lower_sampled": self.optimum_lower_sampled,
         }
 
     def _by_feature(self, values: list[float]) -> dict[str, float]:

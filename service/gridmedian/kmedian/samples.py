@@ -6,11 +6,15 @@ Cells cannot show these, since a lattice in the wrong scale hides the very sprea
 import numpy as np
 
 from gridmedian.arrays import Floats, inlined, kernel, summing_kernel
+from gridmedian.kmedian import strays
 
 SAMPLE = 1024
 _TRIMMED_SHARE = 0.005
 _ROWS_PER_TRIMMED, _FEW_TRIMMED = 32, 3
 _LEAST_TO_TRIM = 8
+_CORE_SAMPLE = 256
+# A sample may show more strays than the window has.
+_SAMPLING_MARGIN = 0.05
 
 
 @inlined
@@ -66,10 +70,71 @@ def _least(values: Floats, sign: float, rank: int) -> float:
     return float(worst)
 
 
-@kernel
-def usual_range(rows: Floats) -> tuple[Floats, Floats]:
-    """Each feature's low end and span, leaving out values that are more than the bulk's width beyond it."""
+def usual_range(rows: Floats, rules: strays.Rules | None = None, tuples: int = 0) -> tuple[Floats, Floats]:
+    """Each feature's low end and span, without strays, or values that are more than the bulk's width beyond it.
+
+    The rows stand for this many `tuples`.
+    """
     sample = _by_weight(rows)
+    low, span = _range(sample, rows)
+    if rules is None or not rules.budget:
+        return low, span
+    core_low, core_high, has_tails = _core(sample, rules.budget + min(rules.budget, _SAMPLING_MARGIN), low, span)
+    if not has_tails:
+        return low, span
+    labels = strays.label_far(_as_cells(sample, tuples), core_low, core_high, rules, tuples)
+    return (low, span) if labels is None else _range(sample.compress(labels == strays.KEPT, axis=1), rows)
+
+
+@kernel
+def _core(sample: Floats, share: float, low: Floats, span: Floats) -> tuple[Floats, Floats, bool]:
+    """Each feature's values without this share at either end, and whether its range reaches far beyond those."""
+    d, size = sample.shape
+    lows, highs, has_tails = np.empty(d), np.empty(d), False
+    values = np.empty(min(size, _CORE_SAMPLE))
+    for j in range(d):
+        for pick in range(len(values)):
+            values[pick] = sample[j, int(_jittered(pick) * size / len(values))]
+        rank = int(share * len(values))
+        lows[j], highs[j] = _least(values, 1.0, rank), -_least(values, -1.0, rank)
+        if lows[j] == highs[j]:
+            other = _far_but_usual(sample[j], lows[j])
+            lows[j], highs[j] = min(lows[j], other), max(highs[j], other)
+        margin = strays.GAP * (highs[j] - lows[j])
+        has_tails |= low[j] < lows[j] - margin or low[j] + span[j] > highs[j] + margin
+    return lows, highs, has_tails
+
+
+@kernel
+def _far_but_usual(values: Floats, flat: float) -> float:
+    """Of a feature that nearly always has one value, such as rain: its second farthest, as the farthest may be a code.
+
+    With fewer than three other values it is a switch, and this is the farthest.
+    """
+    first = second = third = flat
+    for value in values:
+        if abs(value - flat) > abs(first - flat):
+            first, second, third = value, first, second
+        elif abs(value - flat) > abs(second - flat) and value != first:
+            second, third = value, second
+        elif abs(value - flat) > abs(third - flat) and value != first and value != second:
+            third = value
+    return first if third == flat else second
+
+
+@kernel
+def _as_cells(sample: Floats, tuples: int) -> Floats:
+    d, size = sample.shape
+    cells = np.zeros((size, 2 + 2 * d))
+    for pick in range(size):
+        cells[pick, 0], cells[pick, 1 + 2 * d] = 1.0, tuples / size
+        for j in range(d):
+            cells[pick, 1 + j] = sample[j, pick]
+    return cells
+
+
+@kernel
+def _range(sample: Floats, rows: Floats) -> tuple[Floats, Floats]:
     d, size = sample.shape
     trimmed = max(int(size * _TRIMMED_SHARE), min(size // _ROWS_PER_TRIMMED, _FEW_TRIMMED), 1)
     lows, spans = np.empty(d), np.empty(d)
@@ -82,9 +147,26 @@ def usual_range(rows: Floats) -> tuple[Floats, Floats]:
         for i in range(len(rows)):
             if floor <= rows[i, 1 + j] <= ceiling:
                 low, high = min(low, rows[i, 1 + j]), max(high, rows[i, 1 + j])
-        # A span within rounding of the values is flat, and scaling it up would cluster noise.
-        lows[j], spans[j] = low, high - low if high - low > max(1e-13 * abs(low), 1e-50) else 0.0
+        lows[j], spans[j] = low, _span(low, high)
     return lows, spans
+
+
+@inlined
+def _span(low: float, high: float) -> float:
+    """A span within rounding of the values is flat, and scaling it up would cluster noise."""
+    return high - low if high - low > max(1e-13 * abs(low), 1e-50) else 0.0
+
+
+@kernel
+def unflatten(low: Floats, span: Floats, cells: Floats, rows: Floats) -> None:
+    """Give a feature that is flat in a sample the range that it has in the whole window."""
+    for j in range(len(low)):
+        if span[j] == 0:
+            least = most = low[j]
+            for items in (cells, rows):
+                for i in range(len(items)):
+                    least, most = min(least, items[i, 1 + j]), max(most, items[i, 1 + j])
+            low[j], span[j] = least, _span(least, most)
 
 
 @summing_kernel

@@ -39,14 +39,14 @@ class Solution(NamedTuple):
 
 
 def solve_by_local_search(
-    points: Points, start: Floats, parameters: KMedianParameters, radius: float, count: int, seed: int
+    points: Points, start: Floats, k: int, parameters: KMedianParameters, radius: float, count: int, seed: int
 ) -> Solution:
     """Swap on a few hundred groups of cells, then polish on all of them."""
-    k, effort, cells = parameters.k, parameters.effort, len(points.shares)
+    effort, cells = parameters.effort, len(points.shares)
     groups = int(min(64 + 20 * k, 3264 + 4 * k) * math.sqrt(effort)) if parameters.grid else cells
     coarse = Points(*coarsen(*points, groups))
     warm = len(start) == k
-    stability = _stability(parameters, count) if len(start) else 0.0
+    stability = _stability(parameters, k, count) if len(start) else 0.0
     affordable = _COLD_DISTANCES // (k * len(coarse.shares))
     trials = effort * (_WARM_TRIALS if warm else max(min(_COLD_TRIALS + k, affordable), _WARM_TRIALS))
     centers, cost, swapped, floor = search(*coarse, start, k, stability, trials, seed)
@@ -73,11 +73,11 @@ def _restarts(k: int, groups: int, count: int, warm: bool) -> int:
     return int(groups**2 <= 2 * count) if warm else min(_COLD_RESTARTS, _COLD_DISTANCES // groups**2)
 
 
-def _stability(parameters: KMedianParameters, count: int) -> float:
+def _stability(parameters: KMedianParameters, k: int, count: int) -> float:
     if parameters.stability is not None:
         return parameters.stability
     # A cluster of count/k tuples holds 1/k of the cost, and is known to within √(k/count) of that.
-    return min(2 / math.sqrt(count * parameters.k), 0.02)
+    return min(2 / math.sqrt(count * k), 0.02)
 
 
 def solve_by_plugin(solver: Solver, points: Points, start: Floats, k: int, radius: float) -> Solution:

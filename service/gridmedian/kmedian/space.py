@@ -8,7 +8,7 @@ import numpy as np
 from gridmedian.arrays import Floats, Ints
 from gridmedian.errors import SettingsError
 from gridmedian.kmedian import geo
-from gridmedian.kmedian.frame import Scaling
+from gridmedian.kmedian.frame import UNMEASURED, Scaling
 from gridmedian.logarithms import LOGARITHMS
 
 # An angle is a point on a circle of this radius, so that a short way along it is measured in degrees.
@@ -73,7 +73,8 @@ class FeatureSpace:
         return centers
 
     def feature_scale(self, scale: Floats) -> Floats:
-        return scale[self._first_axes]
+        """As results state it."""
+        return np.where(scale == UNMEASURED, 1.0, scale)[self._first_axes]
 
     def axis_scale(self, scale: Floats) -> Floats:
         return scale[self._feature_of_axis]

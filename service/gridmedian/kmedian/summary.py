@@ -1,21 +1,25 @@
-"""From a solved window to its result: ids, radii, shares and bounds."""
+"""From a solved window to its result: ids, radii, shares, bounds and change."""
 
+import math
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from gridmedian.arrays import Floats, Ints, kernel
-from gridmedian.kmedian import geo, members
+from gridmedian.kmedian import change, geo, identity, members
 from gridmedian.kmedian.bounds import mean_magnitude, widen
 from gridmedian.kmedian.certify import certified_lower
+from gridmedian.kmedian.change import Occupancy, Territories
 from gridmedian.kmedian.fit import Fit
-from gridmedian.kmedian.identity import NEW, match_centers, within_reach
+from gridmedian.kmedian.identity import NEW, Catalogue
 from gridmedian.kmedian.members import EXACT_CELL, MEDIAN, P90, WEIGHT
 from gridmedian.kmedian.panes import Contents
 from gridmedian.kmedian.plan import Plan
-from gridmedian.kmedian.result import Result
+from gridmedian.kmedian.points import standardise
+from gridmedian.kmedian.result import Result, Stray
 from gridmedian.kmedian.search import assign
+from gridmedian.kmedian.strays import MAX_REPORTED
 
 
 class Published(msgspec.Struct, frozen=True):
@@ -23,9 +27,24 @@ class Published(msgspec.Struct, frozen=True):
 
     window_end: int
     centers: Floats
-    """As embedded by the plan, and not scaled."""
     ids: Ints
     scale: Floats
+    clusters: Floats | None = None
+    """As identity.py describes them."""
+    territories: Territories | None = None
+
+    @property
+    def nbytes(self) -> int:
+        """Its clusters have two more rows of positions, and all else comes to eight numbers a center."""
+        return 3 * self.centers.nbytes + 8 * self.ids.nbytes
+
+
+class Memory(NamedTuple):
+    """What one result leaves to the next."""
+
+    last: Published | None
+    catalogue: Catalogue | None
+    next_id: int
 
 
 class Heading(NamedTuple):
@@ -40,43 +59,117 @@ class Heading(NamedTuple):
 
 
 def summarise(
-    plan: Plan, heading: Heading, contents: Contents, fit: Fit, last: Published | None, next_id: int
-) -> tuple[Result, Published]:
-    scaled, scale, points = fit.solution.centers, fit.frame.scale, fit.points
-    table = members.describe(fit.cells, fit.nearest, fit.distances, len(scaled))
-    if last is None:
-        matches, old_ids = np.full(len(scaled), NEW), np.empty(0, np.int64)
-    else:
-        (before, _), reachable = assign(points.means, fit.start), within_reach(scaled, table[P90], fit.start)
-        matches, old_ids = match_centers(points.shares, fit.nearest, before, reachable), last.ids
-    centers, ids, columns = _arrange(table, scaled, fit.start, matches, old_ids, next_id, fit.cells, fit.origin, scale)
-    lower = fit.solution.lower
-    if plan.parameters.certify:
-        lower = max(lower, certified_lower(*points, scaled, plan.parameters.k))
-    magnitude = mean_magnitude(fit.cells, points.shares, fit.origin, scale)
-    lower, upper = widen(lower, fit.upper, magnitude, contents.poolings + 1, contents.tuples, plan.d)
-    current = ids.tolist()
+    plan: Plan,
+    heading: Heading,
+    window: int,
+    contents: Contents,
+    arrivals: change.Arrivals | None,
+    fit: Fit,
+    memory: Memory,
+) -> tuple[Result, Memory]:
+    solved, scale, last = fit.solved, fit.frame.scale, memory.last
+    lower, upper = _bounds(plan, contents, fit)
+    arranged = _Arranged(
+        *_arrange(solved.members, solved.solution.centers, solved.nearest, solved.cells, fit.origin, scale)
+    )
+    table, names = arranged.members, _name(plan, fit, arranged, upper, window, memory)
+    ids = names.clusters[:, identity.ID].astype(np.int64)
+    last_ids = set(last.ids.tolist() if last else ())
+    appeared = [own for own in ids.tolist() if own not in last_ids]
+    stray_weight = 0.0 if fit.strays is None else float(fit.strays[:, 0].sum())
+    weight = sum(table[WEIGHT].tolist()) + stray_weight
     result = Result(
         *heading,
-        cells=len(fit.cells),
-        omega=fit.omega,
-        capped=fit.capped,
+        cells=len(fit.grid.cells),
+        omega=fit.grid.omega,
+        capped=fit.grid.capped,
         features=plan.features,
-        centers=plan.space.restore(centers),
+        centers=plan.space.restore(arranged.centers),
         ids=ids.copy(),
-        weights=columns[WEIGHT],
-        radii=columns[MEDIAN],
-        radii_p90=columns[P90],
-        drifts=columns[_DRIFT],
-        appeared=[center_id for center_id in current if center_id >= next_id],
-        ended=sorted(set(old_ids.tolist()).difference(current)),
+        weights=table[WEIGHT],
+        radii=table[MEDIAN],
+        radii_p90=table[P90],
+        drifts=_drifts(arranged.scaled, fit.start, names.matches),
+        appeared=appeared,
+        ended=sorted(last_ids.difference(ids.tolist())),
         scale=plan.space.feature_scale(scale),
         cost_shares=_cost_shares(plan, fit),
-        cost=fit.cost,
+        cost=solved.cost,
         cost_upper=upper,
         optimum_lower=lower,
+        strays=[] if fit.strays is None else _reported(plan, fit.strays, scale, weight),
+        holdout_cost=_holdout_cost(fit, arrivals) if arrivals else None,
+        shift=arrivals.shift if arrivals else 0.0,
+        returned=[own for own in appeared if own < memory.next_id],
     )
-    return result, Published(heading.window_end, centers, ids, scale)
+    limits, (_, shares, variances) = change.far_limits(table[P90], upper), solved.points
+    spread = change.occupy(
+        shares, variances, arranged.nearest, solved.distances, arranged.scaled, limits, stray_weight / weight
+    )
+    occupancy = Occupancy(*spread, weight**2 / contents.squared_weight)
+    published = Published(
+        heading.window_end, arranged.centers, ids, scale, names.clusters, Territories(limits, occupancy)
+    )
+    return result, Memory(published, _catalogue_of(names.catalogue, memory), names.next_id)
+
+
+def _name(plan: Plan, fit: Fit, arranged: "_Arranged", cost: float, window: int, memory: Memory) -> identity.Names:
+    # A center with few members has no radius to speak of, so none counts as less than the cost.
+    radii = np.maximum(arranged.members[MEDIAN], cost)[:, None] * fit.frame.scale
+    if len(plan.features) > 2:  # Radii grow with every feature, and the distance that parts two clusters does not.
+        radii *= math.sqrt(2 / len(plan.features))
+    points, seen = fit.solved.points, identity.Sighting(arranged.centers, radii, window)
+    nearest_before, _ = assign(points.means, fit.start)
+    shared = identity.shared_weights(points.shares, arranged.nearest, nearest_before, len(radii), len(fit.start))
+    before = memory.last.centers if memory.last else plan.no_centers
+    return identity.name(seen, shared, before, *_known(plan, memory, window), memory.next_id)
+
+
+def _known(plan: Plan, memory: Memory, window: int) -> tuple[Floats, Floats]:
+    """The last result's clusters, and the catalogue's."""
+    last, catalogue = memory.last, memory.catalogue.clusters if memory.catalogue else plan.no_clusters
+    if last is None:
+        return plan.no_clusters, catalogue
+    if last.clusters is not None:
+        return last.clusters, catalogue
+    # It was stored without radii. Wide ones let its ids go on.
+    width = np.ptp(last.centers / last.scale, axis=0).max() / len(last.ids) or 1.0
+    radii = np.tile(width * last.scale, (len(last.ids), 1))
+    return identity.newborn(last.ids, identity.Sighting(last.centers, radii, window)), catalogue
+
+
+def _catalogue_of(clusters: Floats, memory: Memory) -> Catalogue | None:
+    """The same object while it is unchanged, so that it is not stored again."""
+    if memory.catalogue and memory.catalogue.clusters is clusters:
+        return memory.catalogue
+    return Catalogue(clusters) if len(clusters) else None
+
+
+def after_empty(plan: Plan, memory: Memory, window: int) -> Memory:
+    last, catalogue = _known(plan, memory, window)
+    return Memory(None, _catalogue_of(identity.revised(catalogue, last, plan.no_clusters), memory), memory.next_id)
+
+
+def _holdout_cost(fit: Fit, arrivals: change.Arrivals) -> float | None:
+    """In this result's scale, and without its strays."""
+    origin, scale = fit.origin, fit.frame.scale
+    if fit.strays is None and scale is arrivals.scale:
+        return arrivals.cost
+    means, shares, variances = standardise(arrivals.cells, origin, scale)
+    _, cost, distances = members.costs(shares, variances, assign(means, fit.start)[1])
+    if fit.strays is None:
+        return cost
+    own = fit.solved.solution.centers
+    is_kept = assign(means, np.vstack((own, (fit.strays[:, 1:-1] - origin) / scale)))[0] < len(own)
+    return float(np.average(distances[is_kept], weights=shares[is_kept])) if is_kept.any() else None
+
+
+def _bounds(plan: Plan, contents: Contents, fit: Fit) -> tuple[float, float]:
+    solved, lower = fit.solved, fit.solved.solution.lower
+    if plan.parameters.certify:
+        lower = max(lower, certified_lower(*solved.points, solved.solution.centers, fit.k))
+    magnitude = mean_magnitude(solved.cells, solved.points.shares, fit.origin, fit.frame.scale)
+    return widen(lower, solved.upper, magnitude, contents.poolings + 1, contents.tuples, plan.d)
 
 
 def summarise_empty(plan: Plan, heading: Heading, last: Published | None) -> Result:
@@ -103,48 +196,67 @@ def summarise_empty(plan: Plan, heading: Heading, last: Published | None) -> Res
     )
 
 
-_DRIFT = 3
+class _Arranged(NamedTuple):
+    """The centers that have members, heaviest first."""
+
+    centers: Floats
+    scaled: Floats
+    members: Floats
+    nearest: Ints
+    """For each cell."""
 
 
 @kernel
 def _arrange(
-    table: Floats,
-    scaled: Floats,
-    start: Floats,
-    matches: Ints,
-    old_ids: Ints,
-    next_id: int,
-    cells: Floats,
-    origin: Floats,
-    scale: Floats,
-) -> tuple[Floats, Ints, Floats]:
-    """The centers that have members, heaviest first: unscaled positions, ids, and weight, radii and drift."""
+    table: Floats, scaled: Floats, nearest: Ints, cells: Floats, origin: Floats, scale: Floats
+) -> tuple[Floats, Floats, Floats, Ints]:
     weights, d = table[WEIGHT].copy(), len(origin)
-    count = np.count_nonzero(weights)
-    centers, ids, columns = np.empty((count, d)), np.empty(count, np.int64), np.zeros((4, count))
+    count, places = np.count_nonzero(weights), np.zeros(len(scaled), np.int64)
+    centers, ordered, columns = np.empty((count, d)), np.empty((count, d)), np.empty((len(table), count))
     for place in range(count):
         center = np.argmax(weights)
-        weights[center] = 0.0
-        for row in (WEIGHT, MEDIAN, P90):
+        weights[center], places[center] = 0.0, place
+        for row in range(len(table)):
             columns[row, place] = table[row, center]
-        cell, old = int(table[EXACT_CELL, center]), matches[center]
+        cell = int(table[EXACT_CELL, center])
         for j in range(d):
+            ordered[place, j] = scaled[center, j]
             # A center on a tuple is published as that tuple, to the last digit.
             centers[place, j] = cells[cell, 1 + j] if cell >= 0 else origin[j] + scaled[center, j] * scale[j]
-            columns[_DRIFT, place] += 0.0 if old == NEW else (scaled[center, j] - start[old, j]) ** 2
-        columns[_DRIFT, place] **= 0.5
-        ids[place] = next_id if old == NEW else old_ids[old]
-        next_id += old == NEW
-    return centers, ids, columns
+    renumbered = np.empty(len(nearest), np.int64)
+    for i in range(len(nearest)):
+        renumbered[i] = places[np.uint64(nearest[i])]
+    return centers, ordered, columns, renumbered
+
+
+@kernel
+def _drifts(centers: Floats, before: Floats, matches: Ints) -> Floats:
+    drifts = np.zeros(len(centers))
+    for center in range(len(centers)):
+        for j in range(0 if matches[center] == NEW else centers.shape[1]):
+            drifts[center] += (centers[center, j] - before[matches[center], j]) ** 2
+        drifts[center] **= 0.5
+    return drifts
+
+
+def _reported(plan: Plan, groups: Floats, scale: Floats, weight: float) -> list[Stray]:
+    """The heaviest groups. Any others are counted with the nearest of those."""
+    means = groups[:, 1:-1]
+    nearest, _ = assign((means / scale).T.copy(), means[:MAX_REPORTED] / scale)
+    nearest[:MAX_REPORTED] = np.arange(min(len(means), MAX_REPORTED))
+    counts, weights = np.bincount(nearest, groups[:, -1]).tolist(), np.bincount(nearest, groups[:, 0]).tolist()
+    positions = plan.space.restore(means[:MAX_REPORTED].copy())
+    strays = [Stray(place, round(n), own / weight) for place, n, own in zip(positions, counts, weights, strict=True)]
+    return sorted(strays, key=lambda stray: -stray.share)
 
 
 def _cost_shares(plan: Plan, fit: Fit) -> Floats:
-    centers = fit.solution.centers
+    solved, centers = fit.solved, fit.solved.solution.centers
     if plan.radius:
-        parts = geo.cost_by_direction(*fit.points, centers, fit.nearest, fit.distances)
+        parts = geo.cost_by_direction(*solved.points, centers, solved.nearest, solved.distances)
     else:
         parts = members.cost_by_feature(
-            fit.cells, fit.points.means, fit.frame.scale, centers, fit.nearest, fit.distances
+            solved.cells, solved.points.means, fit.frame.scale, centers, solved.nearest, solved.distances
         )
         parts = plan.space.sum_by_feature(parts)
     return parts / (sum(parts.tolist()) or 1.0)

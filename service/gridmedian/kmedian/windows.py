@@ -16,14 +16,14 @@ BlockId = tuple[int, int]
 
 
 class Windows:
-    def __init__(self, length: int, step: int) -> None:
+    def __init__(self, length: int, step: int, has_levels: bool = True) -> None:
         self.length, self.step = length, step
         steps, self._overhang = divmod(length, step)
         self._panes_per_step = 2 if self._overhang else 1
         self.panes = 2 * steps + 1 if self._overhang else steps
         # Long windows are merged from blocks of panes, so that a step's work does not grow with their number.
         self.levels = 1
-        while self.panes > 2 * FANOUT**self.levels:
+        while has_levels and self.panes > 2 * FANOUT**self.levels:
             self.levels += 1
 
     def start(self, window: int) -> int:
@@ -34,6 +34,20 @@ class Windows:
 
     def first_pane(self, window: int) -> int:
         return window * self._panes_per_step
+
+    def block_end(self, block_id: BlockId) -> int:
+        """The end of the step that the block's last pane is in."""
+        level, index = block_id
+        return int(((index + 1) * FANOUT**level - 1) // self._panes_per_step + 1) * self.step
+
+    def steps_back(self, window: int, pane: int) -> int:
+        """How many whole steps lie between the pane and the window's end."""
+        return (self.first_pane(window) + self.panes - 1 - pane) // self._panes_per_step
+
+    def newest_panes(self, window: int) -> range:
+        """Those that the window before did not hold."""
+        stop = self.first_pane(window) + self.panes
+        return range(stop - self._panes_per_step, stop)
 
     def first_holding(self, pane: int) -> int:
         return (pane - self.panes) // self._panes_per_step + 1

@@ -10,6 +10,7 @@ from gridmedian.ingest.messages.registry import Registry
 from gridmedian.job import Job
 from gridmedian.kafka.clients import MAX_RECORD_BYTES
 from gridmedian.kafka.cluster import Cluster
+from gridmedian.kmedian.strays import MAX_REPORTED
 from gridmedian.monitoring.metrics import Metrics
 from gridmedian.service.outbox import Encoders
 from gridmedian.service.settings import SERVICE_HALF_LIFE
@@ -62,7 +63,9 @@ class Context:
         return Topics(self.count_partitions(), topic_id(self.settings.events), topic_id(self.settings.state))
 
     def result_bytes(self, features: int) -> int:
-        return _HEADING_BYTES + self.settings.k * (_CENTER_BYTES + features * _COORDINATE_BYTES)
+        return _HEADING_BYTES + (self.settings.most_centers + MAX_REPORTED) * (
+            _CENTER_BYTES + features * _COORDINATE_BYTES
+        )
 
 
 def service_job(settings: Settings) -> Job:

@@ -8,6 +8,8 @@ from gridmedian.errors import SettingsError
 from gridmedian.stream.engine import Engine
 from gridmedian.stream.settings import StreamParameters
 
+_UNSET_IN_FORMAT_1 = ("time_zone", "fade", "season")
+
 
 class Task(Protocol):
     @property
@@ -40,7 +42,7 @@ class Task(Protocol):
 def check_unchanged(stored: Mapping[str, Any], current: Mapping[str, Any]) -> None:
     changes = [
         f"{name} was {value!r} and is now {current[name]!r}"
-        for name, value in {"time_zone": None, **stored}.items()
+        for name, value in {**dict.fromkeys(_UNSET_IN_FORMAT_1), **stored}.items()
         if name in current and current[name] != value
     ]
     if changes:
