@@ -44,6 +44,7 @@ public class RoundTrip {
     static void subscribe(String brokers, String topic) throws Exception {
         var schema = new Schema.Parser().parse(new File("schemas/result.avsc"));
         var decoder = new BinaryMessageDecoder<GenericRecord>(GenericData.get(), schema);
+        decoder.addSchema(new Schema.Parser().parse(new File("schemas/0.1.0/result.avsc")));
         Map<String, Object> settings = Map.of(
             "bootstrap.servers", brokers,
             "group.id", topic + "-java-example",

@@ -75,6 +75,19 @@ def _center_panels():
             "optimum_lower",
         ),
         lines("ω and cells", "The grid adapts to the cost.", {"ω": _one("omega"), "cells": _one("cells")}, width=12),
+        lines(
+            "Holdout cost",
+            "How the last centers did on tuples that they had not seen, beside the cost on those that they had.",
+            {"holdout": _one("holdout_cost"), "window": _one("cost_upper")},
+            width=12,
+        ),
+        lines(
+            "Shift and strays",
+            "The share of weight that moved beyond noise, and the share that was set aside.",
+            {"shift": _one("shift"), "strays": _one("stray_share")},
+            "percentunit",
+            12,
+        ),
     ]
 
 

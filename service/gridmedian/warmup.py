@@ -27,14 +27,14 @@ def warm_up(job: Job, form: str) -> None:
     # With seconds as the unit, JSON carries its times as text.
     fields, rows = Fields(names, "time", "key", "weight", "s"), np.arange(_ROWS)
     points = np.random.default_rng(0).normal(size=(_ROWS, len(names)))
-    points[0, 0] = np.inf
+    points[0, 0], points[1::50] = np.inf, 80.0  # a reject, and strays
     batch = Batch(names, points, rows, None, rows * _APART_MS, np.ones(_ROWS), rows // 2500, ["x", "y"])
     form = "avro" if form == "avro" else "json"
     encoder, decoder = EventEncoder(fields, form, "warm-up"), Decoder(fields, Encoding(form))
     decoder.decode([*encoder.encode(batch.take(slice(20)), 5 if form == "avro" else 1), b"?", None])
     _warm_up_text(job)
     small = {"k": 2, "window": "120s" if job.timed else 1200, "max_cells": 400, "scale": "auto"}
-    kmedian = job.kmedian and KMedianParameters.model_validate(small | {"certify": job.kmedian.certify})
+    kmedian = job.kmedian and KMedianParameters.model_validate(small | _same_features(job.kmedian))
     stream = StreamParameters(geo=names if job.stream.geo else ())
     subspace = job.subspace and SubspaceParameters(units=5, half_life=1000)
     pipeline = Pipeline(replace(job, stream=stream, kmedian=kmedian, subspace=subspace), names)
@@ -47,6 +47,11 @@ def warm_up(job: Job, form: str) -> None:
     list(pipeline.preview())
     if scores:
         ScoreEncoder(form, "warm-up").encode(scores, scores.batch.origin, scores.batch.origin)
+
+
+def _same_features(parameters: KMedianParameters) -> dict[str, object]:
+    fade = parameters.fade and ("60s" if parameters.fade.timed else 600)
+    return {"certify": parameters.certify, "fade": fade} | ({"k": "auto"} if parameters.k == "auto" else {})
 
 
 def _warm_up_text(job: Job) -> None:
@@ -66,7 +71,7 @@ def warm_up_everything() -> None:
         (StreamParameters(), "100"),
         (StreamParameters(geo=("a", "b"), fill={"a": "last"}, time_zone="UTC"), "1m"),
     ):
-        kmedian = KMedianParameters.model_validate({"window": window, "certify": True})
+        kmedian = KMedianParameters.model_validate({"window": window, "fade": window, "k": "auto", "certify": True})
         for form in ("avro", "json"):
             warm_up(Job(stream, kmedian, SubspaceParameters(), scoring=True), form)
     _warm_up_files()

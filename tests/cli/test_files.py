@@ -1,6 +1,7 @@
 """The commands that read a file."""
 
 import json
+import shlex
 import subprocess
 import sys
 
@@ -117,7 +118,7 @@ def test_tune_shows_the_elbow_and_its_suggestion_works(gridmedian, tmp_path):
     costs = {trial["k"]: trial["cost"] for trial in advice["cost_by_k"]}
     assert costs[3] > 2 * costs[4] > 2 * costs[5] > 1.7 * costs[4]
     assert advice["bounds"]["a"] == pytest.approx([points[:, 0].min(), points[:, 0].max()])
-    suggestion = gridmedian("tune", tmp_path / "history.csv", "-k 4").out.split("Fixed grid:")[1]
+    suggestion = gridmedian("tune", tmp_path / "history.csv", "-k 4").out.split("Fixed grid:")[1].splitlines()[0]
     [result] = gridmedian("cluster", tmp_path / "history.csv", "-k 4 --json", suggestion).records
     centers = [list(center["position"].values()) for center in result["centers"]]
     assert result["omega"] == advice["omega"] <= advice["max_omega"]
@@ -146,3 +147,35 @@ def test_a_stray_date_is_named_and_one_in_the_future_is_rejected(gridmedian, eve
     assert [record["count"] for record in ran.records] == [60, 299, 299, 240, 1]
     assert "Line 302 is far ahead of the rest" in ran.err
     assert "Rejected line 502" in ran.err and "max_ahead" in ran.err
+
+
+def test_tune_replays_keys_and_ends_with_a_command_that_beats_fixed_centers(gridmedian, tmp_path):
+    rng, count = np.random.default_rng(0), 12_000
+    keys = rng.integers(2, size=count)
+    x = 20 * rng.integers(2 + keys) + rng.normal(size=count) + np.linspace(0, 6, count)
+    x[::100] = -999
+    frame = pl.DataFrame({"t": 1_700_000_000_000 + 1000 * np.arange(count), "site": keys, "x": x})
+    frame.reverse().write_csv(path := tmp_path / "my history.csv")
+    [advice] = gridmedian("tune", path, "--time t --key site --missing=-1 --json").records
+    assert advice["k"] == "auto"
+    assert {entry["key"]: entry["clusters"] for entry in advice["clusters"]} == {"0": 2, "1": 3}
+    assert advice["holdout_cost"] < 0.5 * advice["fixed_holdout_cost"] < 0.1
+    command = gridmedian("tune", path, "--time t --key site --missing=-1").out.splitlines()[-1]
+    program, name, file, *flags = shlex.split(command)
+    assert (program, file, command) == ("gridmedian", str(path), advice["command"])
+    records = gridmedian(name, path, " ".join(flags), "--json").records
+    assert {record["key"]: len(record["centers"]) for record in records if record["final"]} == {"0": 2, "1": 3}
+
+
+def test_tune_on_a_few_rows_and_with_a_wrong_step(gridmedian, tmp_path):
+    (path := tmp_path / "few.csv").write_text("x\n1\n2\n9\n")
+    assert "too short" in gridmedian("tune", path).out
+    assert "--step must be a duration with --time" in gridmedian("tune", path, "--step 5m").err
+
+
+def test_tables_show_strays_and_change(gridmedian, tmp_path):
+    x = np.random.default_rng(0).normal(np.repeat([20, 70, 20], 200), 1)
+    x[::50] = -999
+    pl.DataFrame({"x": x}).write_csv(tmp_path / "modes.csv")
+    out = gridmedian("cluster", tmp_path / "modes.csv", "-k 1 --window 200").out
+    assert all(words in out for words in ("4 strays", "-999", "holdout", "% shifted", "new 1", "back 0"))

@@ -30,7 +30,9 @@ def test_a_wheel_built_from_the_sdist_is_whole(tmp_path):
         packed = {name for name in archive.namelist() if name.startswith("gridmedian/")}
     code = (path for path in (ROOT / "service").rglob("*") if path.is_file() and "__pycache__" not in path.parts)
     expected = {path.relative_to(ROOT / "service").as_posix() for path in code}
-    assert packed == expected | {f"gridmedian/schemas/{path.name}" for path in (ROOT / "schemas").iterdir()}
+    assert packed == expected | {
+        f"gridmedian/{path.relative_to(ROOT).as_posix()}" for path in ROOT.glob("schemas/**/*.avsc")
+    }
 
 
 def test_the_image_pins_every_dependency():

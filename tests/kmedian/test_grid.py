@@ -31,7 +31,7 @@ def test_cells_equal_a_group_by(d):
     expected = []
     for rows in groups.values():
         mean = np.average(points[rows], axis=0, weights=weights[rows])
-        expected.append([weights[rows].sum(), *mean, *weights[rows] @ (points[rows] - mean) ** 2])
+        expected.append([weights[rows].sum(), *mean, *weights[rows] @ (points[rows] - mean) ** 2, len(rows)])
     assert by_mean(pooled(points, weights, 2 * d)) == pytest.approx(by_mean(np.array(expected)), abs=1e-9)
 
 

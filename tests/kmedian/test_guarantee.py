@@ -21,8 +21,8 @@ from tests.kmedian.brute_force import (
 REFERENCE_ERROR = 1e-3
 
 
-def solve(points, weights, k, **settings):
-    [result] = StreamingKMedian(k=k, window=len(points), **settings).update(points, weight=weights)
+def solve(points, weights, k, strays=0, **settings):
+    [result] = StreamingKMedian(k=k, window=len(points), strays=strays, **settings).update(points, weight=weights)
     assert result.count == len(points)
     return result
 
@@ -143,6 +143,39 @@ def test_every_sliding_window_against_the_exact_optimum_on_a_line(shift, certify
         actual = true_cost(values[window, None], weights[window], result.centers, result.scale)
         assert (0.8 if certify else 0) * best < result.optimum_lower <= best
         assert best * (1 - 1e-9) <= actual <= result.cost_upper < 1.05 * actual
+
+
+@pytest.mark.parametrize("certify", [False, True])
+def test_the_bounds_cover_all_but_the_strays(certify):
+    rng = np.random.default_rng(0)
+    for case in range(12):
+        points, weights = outlier(rng, 1 + case % 3)
+        points[0] *= 100
+        result = solve(points, weights, 1 + case % 2, strays=0.05, certify=certify, max_cells=[None, 12][case % 2])
+        [stray] = result.strays
+        assert (stray.position.tolist(), stray.count) == (points[0].tolist(), 1)
+        check_chain(result, points[1:], weights[1:], result.centers, 1 + case % 2, result.scale)
+
+
+@pytest.mark.parametrize("certify", [False, True])
+@pytest.mark.parametrize(("step", "season"), [(20, None), (350, None), (50, 300), (40, 320)])
+def test_the_bounds_hold_for_faded_weights(step, season, certify):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=1500) + 8 * rng.integers(3, size=1500) + np.linspace(0, 20, 1500)
+    weights, fade = rng.uniform(0.1, 3, 1500), 90
+    settings = {"window": 900, "step": step, "fade": fade, "season": season, "max_cells": 80, "certify": certify}
+    results = StreamingKMedian(k=3, **settings).update(values[:, None], weight=weights)
+    for result in results[:: 1 + len(results) // 4]:
+        window, ages = slice(result.window_start, result.window_end), np.arange(900, 0, -1)
+        if season:
+            ahead = ages + -(-fade // step) * step
+            ages = np.where(ahead <= season, ages, (ahead - 1) % season + 1 + 2 * fade)
+        faded = weights[window] * 0.5 ** (ages / fade)
+        best = optimum_on_a_line(values[window], faded, 3) / result.scale[0]
+        actual = true_cost(values[window, None], faded, result.centers, result.scale)
+        assert (result.count, result.weights.sum()) == (900, pytest.approx(faded.sum()))
+        assert (0.6 if certify else 0) * best <= result.optimum_lower <= best
+        assert actual <= result.cost_upper < 1.1 * best
 
 
 def test_time_windows_of_several_keys_and_open_windows():

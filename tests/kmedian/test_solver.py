@@ -3,7 +3,8 @@ import pytest
 from scipy.optimize import minimize
 
 from gridmedian import StreamingKMedian
-from gridmedian.kmedian.identity import NEW, match_centers
+from gridmedian.kmedian import identity
+from gridmedian.kmedian.identity import NEW
 from tests.streams import blobs, true_cost
 
 
@@ -87,12 +88,14 @@ def test_ids_follow_drifting_clusters_and_drift_is_reported():
 
 def test_contested_ids_go_where_most_weight_is_shared():
     # Both new centers overlap old center 0 most, but only the first can fall back on center 1.
-    shares, new, old = np.array([0.4, 0.3, 0.3]), np.array([0, 0, 1]), np.array([0, 1, 0])
-    assert match_centers(shares, new, old, np.ones((2, 2), bool)).tolist() == [1, 0]
-    assert match_centers(np.array([0.7, 0.3]), np.array([0, 1]), np.array([0, 0]), np.ones((2, 2), bool)).tolist() == [
-        0,
-        NEW,
-    ]
+    assert matches([[0.4, 0.3], [0.3, 0.0]]) == [1, 0]
+    assert matches([[0.7, 0.0], [0.3, 0.0]]) == [0, NEW]
+
+
+def matches(shared):
+    seen = identity.Sighting(np.zeros((2, 1)), np.ones((2, 1)), 0)
+    last = identity.newborn(np.arange(2), seen)
+    return identity.name(seen, np.array(shared), seen.centers, last, identity.no_clusters(1), 2).matches.tolist()
 
 
 class Means:

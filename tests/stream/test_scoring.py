@@ -48,3 +48,31 @@ def test_a_burst_of_wild_readings_does_not_hide_the_next_anomalies():
     points[8000::400, 0] += 2
     model.update(points)
     assert (model.scores.outlier[8000::400] == 1).all()
+
+
+def seasonal_pollutants(rng, hours):
+    season = 1.5 * np.sin(np.arange(hours) * 2 * np.pi / 2000)[:, None] * [1, -0.5, 0.8]
+    weather = np.convolve(rng.normal(size=hours + 23), np.ones(24) / 24**0.5, "valid")[:, None]
+    return np.exp(season + 0.6 * weather + 0.6 * rng.normal(size=(hours, 3)))
+
+
+@pytest.mark.parametrize("rate", [0.001, 0.01])
+def test_flags_survive_changes_of_scale(rate):
+    points = seasonal_pollutants(np.random.default_rng(0), 30_000)
+    model = StreamingKMedian(3, window=168, step=24, score=True, outlier_rate=rate)
+    assert len({tuple(result.scale) for result in model.update(points)}) > 50
+    flags = model.scores.outlier[200 + int(1 / rate) :]
+    assert (flags != UNKNOWN).all()
+    assert rate / 3 < flags.mean() < 3 * rate
+
+
+@pytest.mark.parametrize("flat", [0, 0.005])
+def test_a_flat_features_unit_changes_no_score(flat):
+    points, found = np.column_stack((np.random.default_rng(0).normal(60, 2, 400), np.full(400, flat))), []
+    points[380, 1] = 0.05
+    for unit in (1, 1000):
+        model = StreamingKMedian(2, window=100, score=True, outlier_rate=0.01)
+        model.update(points * [1, unit])
+        assert model.scores.outlier[380] == 1
+        found.append(model.scores.distance[100:])
+    assert found[0] == pytest.approx(found[1])

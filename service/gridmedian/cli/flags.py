@@ -31,7 +31,7 @@ _SETTINGS = {
     "watch": _CONNECTION | _REGISTRY | {"output_topic", "subspace_topic", "start"},
     "cluster": _section("Fields and keys", "k-median", "Files"),
     "subspace": _section("Fields and keys", "Subspace", "Files") - {"geo", "weight", "grace", "max_ahead", *_TIMES},
-    "tune": _FIELDS - {"key", *_TIMES} | {"k", "scale", "bounds"} | _section("Files"),
+    "tune": _FIELDS | {"k", "max_k", "strays", "scale", "bounds"} | _section("Files"),
     "reset": _CONNECTION | {"input_topic", "scale_out"},
     "demo": set(),
 }
@@ -62,7 +62,11 @@ _OWN: dict[str, list[tuple[str, dict[str, Any]]]] = {
         ("--sort", {"action": "store_true", "help": "sort the rows by time first, in memory"}),
     ],
     "subspace": [_FILE, _JSON],
-    "tune": [_FILE, _JSON],
+    "tune": [
+        _FILE,
+        _JSON,
+        ("--step", {"dest": "replay_step", "metavar": "STEP", "help": "how often you need new centers"}),
+    ],
     "reset": [("--yes", {"action": "store_true", "help": "do not ask first"})],
     "demo": [
         ("--seconds", {"type": float, "default": 16, "help": "how long the replay takes (default: 16)"}),
@@ -74,7 +78,7 @@ _EXAMPLES = {
     "produce": "pickups.csv --input-topic pickups --geo lat,lon --time time --key city",
     "cluster": "quakes.csv --geo lat,lon --time time -k 12 --window 90d --step 30d --plot quakes.png",
     "subspace": "readings.csv --units 20 --min-support 0.02",
-    "tune": "history.csv --features lat,lon -k 10",
+    "tune": "history.csv --geo lat,lon --time time -k 10 --step 10m",
 }
 
 
@@ -102,6 +106,16 @@ class _Property(argparse.Action):
 
 def flag_of(name: str, field: FieldInfo) -> str:
     return "-k" if name == "k" else "--" + (field.alias or name).replace("_", "-")
+
+
+def given_flags(arguments: argparse.Namespace, but: str) -> list[str]:
+    """The settings that were on the command line, to pass to another command."""
+    words, given = ["--config", str(arguments.config)] if arguments.config else [], vars(arguments)
+    for name, field in Settings.model_fields.items():
+        if name != but and (value := given.get(field.alias or name)) is not None:
+            flag = flag_of(name, field)
+            words += [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
+    return words
 
 
 def default_of(field: FieldInfo) -> str:

@@ -1,5 +1,6 @@
 """Results to output messages and back, one at a time."""
 
+from copy import copy
 from io import BytesIO
 from typing import Any
 
@@ -41,6 +42,9 @@ class RecordDecoder:
         record = self._read(value)
         if not isinstance(record, dict):
             raise InputError("the message is not a record")
+        for field in own_schema("result").root["fields"] if "centers" in record else ():
+            if "default" in field:  # An earlier release's result lacks it.
+                record.setdefault(field["name"], copy(field["default"]))
         return record
 
     def _read(self, value: bytes) -> Any:

@@ -53,23 +53,42 @@ def _kmedian(record: Record, zone: str | None) -> tuple[str, list[str]]:
         f", at most {math.ceil(ratio * 100) / 100:g}× the best possible" if ratio and ratio <= _TELLING_RATIO else ""
     )
     grid = f"{_counted(record['cells'], 'cell')}, ω = {record['omega']:,}{' (capped)' if record['capped'] else ''}"
-    summary = f"  {_counted(record['count'], 'tuple')} in {grid}; cost {number(record['cost'])}{proof}{ended}"
+    summary = f"  {_counted(record['count'], 'tuple')} in {grid}; cost {number(record['cost'])}{proof}"
+    summary += _change(record) + ended
     features = list(record["centers"][0]["position"])
     shown, more = features[:_MAX_COLUMNS], ["…"] * (len(features) > _MAX_COLUMNS)
+
+    def place(entry: Record) -> list[str]:
+        return [*(f"{entry['position'][name]:.{_digits(record, name)}g}" for name in shown), *more]
+
     rows = [
         [
-            f"{'new ' if center['id'] in record['appeared'] else ''}{center['id']}",
-            *(f"{center['position'][name]:.{_digits(record, name)}g}" for name in shown),
-            *more,
+            _id(center["id"], record),
+            *place(center),
             f"{center['share']:.1%}",
             number(center["radius"]),
             number(center["radius_p90"]),
         ]
         for center in record["centers"]
     ]
+    rows += [
+        [_counted(stray["count"], "stray"), *place(stray), f"{stray['share']:.1%}", "", ""]
+        for stray in record["strays"]
+    ]
     shares = ["cost from", *(f"{record['cost_shares'][name]:.0%}" for name in shown), *more, "", "", ""]
     lines = table(["id", *map(plain, shown), *more, "share", "radius", "p90"], [*rows, shares])
     return title, [summary, *(line.rstrip() for line in lines)]
+
+
+def _id(center_id: int, record: Record) -> str:
+    if center_id in record["returned"]:
+        return f"back {center_id}"
+    return f"new {center_id}" if center_id in record["appeared"] else str(center_id)
+
+
+def _change(record: Record) -> str:
+    holdout = "" if record["holdout_cost"] is None else f"; holdout {number(record['holdout_cost'])}"
+    return f"{holdout}; {record['shift']:.1%} shifted" if record["shift"] else holdout
 
 
 def _digits(record: Record, name: str) -> int:

@@ -13,7 +13,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from gridmedian.arrays import Floats, Ints, inlined, kernel, variable
+from gridmedian.arrays import Floats, Ints, inlined, kernel, summing_kernel, variable
 
 MAX_HALVINGS = 44
 NO_FINER = -(2**40)
@@ -55,11 +55,12 @@ def survey_weights(rows: Floats) -> tuple[int, int, float]:
     for i in range(len(rows)):
         weightless += rows[i, 0] == 0
         weighted += rows[i, 0] != 1
+    for i in range(len(rows) if weighted else 0):
         squares += rows[i, 0] ** 2
-    return weightless, weighted, squares
+    return weightless, weighted, squares if weighted else float(len(rows))
 
 
-@kernel
+@summing_kernel
 def total_weight(items: Floats) -> float:
     total = 0.0
     for i in range(len(items)):
@@ -135,10 +136,11 @@ def _label(items: Floats, lattice: Floats, table: NDArray[np.uint64], labels: La
 
 @inlined
 def _add(items: Floats, labels: Labels, d: int, anchors: Floats, sums: Floats) -> None:
+    are_cells = items.shape[1] == sums.shape[1]
     for i in range(len(items)):
         cell, weight = labels[i], items[i, 0]
         sums[cell, 0] += weight
-        sums[cell, np.uint64(1 + 2 * d)] += 1.0
+        sums[cell, np.uint64(1 + 2 * d)] += items[i, np.uint64(1 + 2 * d)] if are_cells else 1.0
         for j in range(d):
             offset = items[i, 1 + j] - anchors[cell, j]
             sums[cell, 1 + j] += weight * offset
@@ -179,8 +181,7 @@ def _combine(cells: Floats, rows: Floats, labels: Labels, count: int) -> Floats:
             sums[cell, 1 + d + j] = max(sums[cell, 1 + d + j] * inflation - shift * sums[cell, 1 + j], 0.0)
             sums[cell, 1 + j] = anchors[cell, j] + shift
     for i in range(len(cells)):
-        sums[labels[i], np.uint64(1 + 2 * d)] -= 1.0  # It was counted as one tuple.
-        for j in range(d + 1):
+        for j in range(d):
             sums[labels[i], np.uint64(1 + d + j)] += cells[i, np.uint64(1 + d + j)]
     return sums
 

@@ -81,16 +81,16 @@ def occupy(
                 squared += (centers[center, j] - centers[other, j]) ** 2
             half = math.sqrt(squared) / 2
             borders[center], borders[other] = min(borders[center], half), min(borders[other], half)
-    totals, blur = np.zeros(k + 1), np.zeros(k + 1)
+    totals, blur, far_blur = np.zeros(k + 1), np.zeros(k + 1), 0.0
     for i in range(len(shares)):
         center, distance, share = unsigned(nearest[i]), distances[i], shares[i] * (1 - stray)
         totals[center if distance <= limits[center] else unsigned(k)] += share
-        if variances[i] > 0:
-            width = 2 * math.sqrt(variances[i])
-            if distance + width > borders[center]:
-                blur[center] += (share / 2) ** 2 * min(width / distance, 1.0)
-            if abs(distance - limits[center]) < width:
-                blur[k] += (share / 2) ** 2
+        width, doubt = 2 * math.sqrt(variances[i]), (share / 2) ** 2
+        # The chance that it lies across a border, and 0 where it cannot.
+        chance = min(width / (distance + 1e-300), 1.0) * (distance + width > borders[center])
+        blur[center] += doubt * chance
+        far_blur += doubt * (abs(distance - limits[center]) < width)
+    blur[k] = far_blur
     totals[k] += stray
     return totals, blur
 

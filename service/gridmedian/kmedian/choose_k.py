@@ -18,8 +18,8 @@ _STEPS, _TRIALS = 12, 4
 # Density is read at these places on the way from a center to its neighbour, each this far to either side.
 _PLACES, _BAND = (0.0, 0.35, 0.5, 0.65, 1.0), 0.2
 _CYLINDER_RADII = 1.5
-# A parabola's variance is a fifth of its half width squared. Twice that, since a group may be longer than it is wide.
-_SMEAR = 10
+# A parabola's variance is a fifth of its half width squared. Half as much again keeps uniform noise smooth.
+_SMEAR = 7.5
 _LEAST_STEPS = 6
 
 
@@ -134,7 +134,12 @@ class _Sweep:
         own = _try(self._window, _settled(self._window.points, last))
         for trial in (own, *(one for one in self._trials if len(one.centers) == k)):
             is_as_good = best is None or trial.silhouette >= best.silhouette - _SILHOUETTE_MARGIN
-            if trial.apart(_TO_KEEP) >= (0.5 if is_as_good else 1.0) and (is_as_good or k > best_k):
+            apart = trial.apart(_TO_KEEP)
+            if k < best_k and is_as_good and apart >= 0.5:
+                return True
+            # More centers than the best need more clusters to show for them.
+            has_more = best is None or round(apart * k) > round(best.apart(_TO_CHOOSE) * best_k)
+            if k > best_k and has_more and (apart == 1 or (is_as_good and apart >= 0.5)):
                 return True
         return False
 
@@ -204,11 +209,18 @@ def _densities(
         for j in range(d):
             blur += (resolution[j] * (centers[center, j] - centers[neighbour, j])) ** 2 * inverse
         squared_radius = (_CYLINDER_RADII * max(radii[center], radii[neighbour])) ** 2 + 1e-9 * squared_length
+        lengthwise, in_all = 0.0, 1e-300
         for i in range(n):
             along[i] = 0.5 + 0.5 * (table[center, i] - table[neighbour, i]) * inverse
             is_inside = table[center, i] - along[i] ** 2 * squared_length <= squared_radius
-            narrowness[i] = 1 / (_BAND**2 + (_SMEAR * variances[i] / d + 2 * blur) * inverse)
-            heights[i] = shares[i] * _BAND * math.sqrt(narrowness[i]) if is_inside else 0.0
+            heights[i] = shares[i] * _BAND if is_inside and -0.5 < along[i] < 1.5 else 0.0
+            lengthwise += heights[i] * min(along[i] ** 2, (along[i] - 1) ** 2) * squared_length
+            in_all += heights[i] * min(table[center, i], table[neighbour, i])
+        # Groups are taken to be as long in this direction as the clusters are.
+        smear = _SMEAR * max(lengthwise / in_all, 1 / d)
+        for i in range(n):
+            narrowness[i] = 1 / (_BAND**2 + (smear * variances[i] + 2 * blur) * inverse)
+            heights[i] *= math.sqrt(narrowness[i])
         for band in range(len(_PLACES)):
             weight, place = 0.0, _PLACES[band]
             for i in range(n):

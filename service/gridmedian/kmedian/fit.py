@@ -126,20 +126,16 @@ class _Problem:
             earlier = np.full(len(cells), strays.KEPT) if labels is None else labels
             more, first_free = earlier.copy(), earlier.max() + 1
             more[earlier == strays.KEPT] = np.where(is_lonely[solved.nearest], first_free + solved.nearest, strays.KEPT)
-            if np.array_equal(more := strays.within_budget(more, cells[:, 0], budget), earlier):
+            if np.array_equal(more := strays.within_budget(more, cells, budget)[0], earlier):
                 break
             solved, labels = self._solve_without(cells, more), more
         return solved, labels
 
     def _far_strays(self, cells: Floats) -> Ints | None:
-        rules = self._plan.stray_rules
-        if not rules.budget or (labels := strays.label_far(cells, *self._usual, rules, self._contents.tuples)) is None:
-            return None
-        labels = strays.within_budget(labels, cells[:, 0], rules.budget)
-        return labels if labels.max() != strays.KEPT else None
+        return strays.far_within_budget(cells, *self._usual, self._plan.stray_rules, self._contents.tuples)
 
     def _points(self, cells: Floats, labels: Ints | None) -> tuple[Floats, Points]:
-        kept = cells if labels is None else cells[labels == strays.KEPT]
+        kept = cells if labels is None else cells.compress(labels == strays.KEPT, axis=0)
         return kept, Points(*standardise(kept, self.origin, self.frame.scale))
 
     def _solve_without(self, cells: Floats, labels: Ints | None) -> Solved:

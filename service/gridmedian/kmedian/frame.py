@@ -72,7 +72,9 @@ class Scaling:
         """The frame's, but for features that these rows show it is about to be revised for."""
         origin, unit = frame.origin, frame.unit
         if self._rescales:
-            usual = usual_range(sample, rules, tuples)
+            usual = usual_range(sample)
+            if _outgrows(usual[1], frame.scale):  # Strays may be why.
+                usual = usual_range(sample, rules, tuples)
             origin, unit = _anticipate(*usual, origin, unit, frame.scale, frame.credit, self._rescaled)
         return self.lattice(origin, unit, sample)
 
@@ -101,6 +103,11 @@ def _judge(
         else:
             span[j] = max(seen[j], adopted[j])
     return stale, span, credit
+
+
+@kernel
+def _outgrows(span: Floats, scale: Floats) -> bool:
+    return bool((span > 2 * scale).any())
 
 
 @kernel

@@ -266,11 +266,9 @@ class Panes:
 def _scaled(block: Block, factor: float) -> Block:
     """With its weights multiplied."""
     d = block.rows.shape[1] - 2
-    cells, rows, sample = (
-        reweigh(block.cells, factor, d),
-        reweigh(block.rows, factor, 0),
-        reweigh(block.sample, factor, 0),
-    )
+    cells, rows, sample = block.cells, reweigh(block.rows, factor, 0), block.sample
+    if block.poolings:
+        cells, sample = reweigh(cells, factor, d), reweigh(sample, factor, 0)
     return Block(cells, rows, sample, block.tuples, block.density, block.poolings, block.squared_weight * factor**2)
 
 

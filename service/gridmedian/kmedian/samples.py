@@ -12,15 +12,12 @@ SAMPLE = 1024
 _TRIMMED_SHARE = 0.005
 _ROWS_PER_TRIMMED, _FEW_TRIMMED = 32, 3
 _LEAST_TO_TRIM = 8
-_CORE_SAMPLE = 256
+_CORE_SAMPLE = 128
 # A sample may show more strays than the window has.
-_SAMPLING_MARGIN = 0.05
-
-
-@inlined
-def _jittered(pick: int) -> float:
-    """Somewhere in [pick, pick + 1), irregularly, so that a stream that takes turns cannot fool a sample."""
-    return pick + (pick * pick * 40503 + pick * 7919) % 65521 / 65521
+_SAMPLING_MARGIN = 0.075
+_PICKS = np.arange(2 * SAMPLE)
+# Each somewhere in [pick, pick + 1), irregularly, so that a stream that takes turns cannot fool a sample.
+_JITTERED = _PICKS + (_PICKS * _PICKS * 40503 + _PICKS * 7919) % 65521 / 65521
 
 
 @kernel
@@ -30,7 +27,7 @@ def thin(earlier: Floats, earlier_count: int, rows: Floats, size: int) -> Floats
     sample = np.empty((min(size, total), rows.shape[1]))
     stride = total / len(sample)
     for pick in range(len(sample)):
-        place = int(_jittered(pick) * stride) - earlier_count
+        place = int(_JITTERED[pick] * stride) - earlier_count
         old = (place + earlier_count) * len(earlier) // earlier_count if place < 0 else 0
         for j in range(rows.shape[1]):
             sample[pick, j] = earlier[old, j] if place < 0 else rows[place, j]
@@ -38,15 +35,16 @@ def thin(earlier: Floats, earlier_count: int, rows: Floats, size: int) -> Floats
     return sample
 
 
-@kernel
+@summing_kernel
 def _by_weight(rows: Floats) -> Floats:
     """(d, size): rows in proportion to their weight."""
     d, size, total = rows.shape[1] - 2, min(len(rows), SAMPLE), 0.0
     for i in range(len(rows)):
         total += rows[i, 0]
     sample, i, passed = np.empty((d, size)), -1, 0.0
+    stride = total / size
     for pick in range(size):
-        while passed <= total * _jittered(pick) / size and i + 1 < len(rows):
+        while passed <= stride * _JITTERED[pick] and i + 1 < len(rows):
             i += 1
             passed += rows[i, 0]
         for j in range(d):
@@ -79,7 +77,7 @@ def usual_range(rows: Floats, rules: strays.Rules | None = None, tuples: int = 0
     low, span = _range(sample, rows)
     if rules is None or not rules.budget:
         return low, span
-    core_low, core_high, has_tails = _core(sample, rules.budget + min(rules.budget, _SAMPLING_MARGIN), low, span)
+    core_low, core_high, has_tails = _core(sample, rules.budget + _SAMPLING_MARGIN, low, span)
     if not has_tails:
         return low, span
     labels = strays.label_far(_as_cells(sample, tuples), core_low, core_high, rules, tuples)
@@ -94,15 +92,28 @@ def _core(sample: Floats, share: float, low: Floats, span: Floats) -> tuple[Floa
     values = np.empty(min(size, _CORE_SAMPLE))
     for j in range(d):
         for pick in range(len(values)):
-            values[pick] = sample[j, int(_jittered(pick) * size / len(values))]
-        rank = int(share * len(values))
-        lows[j], highs[j] = _least(values, 1.0, rank), -_least(values, -1.0, rank)
+            values[pick] = sample[j, int(_JITTERED[pick] * size / len(values))]
+        lows[j], highs[j] = _trimmed(values, int(share * len(values)))
         if lows[j] == highs[j]:
             other = _far_but_usual(sample[j], lows[j])
             lows[j], highs[j] = min(lows[j], other), max(highs[j], other)
         margin = strays.GAP * (highs[j] - lows[j])
         has_tails |= low[j] < lows[j] - margin or low[j] + span[j] > highs[j] + margin
     return lows, highs, has_tails
+
+
+@summing_kernel
+def _trimmed(values: Floats, rank: int) -> tuple[float, float]:
+    """The ends once `rank` values are set aside at each. For so few, comparing all pairs beats a sort's branches."""
+    low, high = -np.inf, np.inf
+    for i in range(len(values)):
+        below = above = 0
+        for other in range(len(values)):
+            below += values[other] < values[i]
+            above += values[other] > values[i]
+        low = max(low, values[i] if below <= rank else -np.inf)
+        high = min(high, values[i] if above <= rank else np.inf)
+    return low, high
 
 
 @kernel

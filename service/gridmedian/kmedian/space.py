@@ -74,7 +74,8 @@ class FeatureSpace:
 
     def feature_scale(self, scale: Floats) -> Floats:
         """As results state it."""
-        return np.where(scale == UNMEASURED, 1.0, scale)[self._first_axes]
+        own = scale[self._first_axes]
+        return np.where(own == UNMEASURED, 1.0, own) if UNMEASURED in own.tolist() else own
 
     def axis_scale(self, scale: Floats) -> Floats:
         return scale[self._feature_of_axis]

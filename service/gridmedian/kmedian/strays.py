@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridmedian.arrays import Flags, Floats, Ints, kernel
+from gridmedian.arrays import Flags, Floats, Ints, inlined, kernel
 from gridmedian.kmedian.members import COUNT, P90, WEIGHT
 
 KEPT = -1
@@ -21,6 +21,7 @@ _SAME_GROUP = 0.25
 _MAX_GROUPS = 256
 # A group is a cluster if it is this tight, or has this much of the far weight. Scattered junk is neither.
 _TIGHT, _DOMINANT = 0.05, 1 / 3
+_NOWHERE = 1e120  # How far 0°, 0° counts as.
 _REPEATED = 0.75
 # Zero is what a machine reads when it is off. It is a code only if it is rare and absurdly far, in widths.
 _COMMON_ZERO, _ABSURD_ZERO = 0.02, 100
@@ -38,79 +39,166 @@ class Rules(NamedTuple):
 
 def least_cluster(tuples: int) -> float:
     """Fewer tuples than this are "a few": 8, but 2% of a small window and 0.1% of a large one."""
-    return max(min(max(0.02 * tuples, 3), 8), 0.001 * tuples)
+    return max(min(max(0.02 * tuples, 3.0), 8.0), 0.001 * tuples)
 
 
 def label_far(cells: Floats, low: Floats, high: Floats, rules: Rules, tuples: int) -> Ints | None:
     """Each cell's group of strays, farthest first, or None if there are none. `low` to `high` is known to be sound."""
-    d = len(low)
-    while True:
-        low, high, widths, far = _beyond_gap(cells, low, high, rules.scale, rules.least_width, rules.radius)
-        if not len(far):
-            return None
-        own = cells[far]
-        values, weights = own[:, 1 : 1 + d], own[:, 0] / cells[:, 0].sum()
-        excess = (values - np.clip(values, low, high)) / widths
-        groups = _group(excess)
-        is_code, is_cluster = np.zeros((2, groups.max() + 1), np.bool_)
-        crowded = np.flatnonzero(np.bincount(groups, own[:, -1]) >= least_cluster(tuples)).tolist()
-        for group in crowded:
-            members = groups == group
-            is_code[group] = _is_code(own[members], excess[members], weights[members], rules)
-        for group in crowded:
-            members, rivals = groups == group, weights[~is_code[groups]].sum()
-            is_cluster[group] = not is_code[group] and _is_compact(excess[members], weights[members], rivals)
-        if not is_cluster.any():
-            labels = np.full(len(cells), KEPT)
-            farthest = np.zeros(len(is_code))
-            np.maximum.at(farthest, groups, np.abs(excess).max(axis=1))
-            labels[far] = np.argsort(-farthest, kind="stable").argsort()[groups]
-            return labels
-        sound = values[is_cluster[groups]]
-        low, high = np.minimum(low, sound.min(axis=0)), np.maximum(high, sound.max(axis=0))
+    labels = _label_far(cells, low, high, rules.scale, rules.least_width, rules.radius, least_cluster(tuples))
+    return labels if len(labels) else None
 
 
-def within_budget(labels: Ints, weights: Floats, budget: float) -> Ints:
-    """Groups are set aside in their order, as far as they fit."""
-    left = budget * (1 + 1e-9) * float(weights.sum())
-    is_stray, fitting = labels != KEPT, []
-    for group, weight in enumerate(np.bincount(labels[is_stray], weights[is_stray]).tolist()):
-        if weight <= left:
-            left -= weight
-            fitting.append(group)
-    return np.where(np.isin(labels, fitting), labels, KEPT)
+def far_within_budget(cells: Floats, low: Floats, high: Floats, rules: Rules, tuples: int) -> Ints | None:
+    if not rules.budget or (labels := label_far(cells, low, high, rules, tuples)) is None:
+        return None
+    labels, has_any = within_budget(labels, cells, rules.budget)
+    return labels if has_any else None
+
+
+@kernel
+def within_budget(labels: Ints, cells: Floats, budget: float) -> tuple[Ints, bool]:
+    """Groups are set aside in their order, as far as they fit. Also whether any does."""
+    weights, left = np.zeros(labels.max() + 2), 0.0  # The last is that of the cells that are kept.
+    for i in range(len(labels)):
+        weights[labels[i]] += cells[i, 0]
+        left += budget * (1 + 1e-9) * cells[i, 0]
+    fits = np.zeros(len(weights), np.bool_)
+    for group in range(len(weights) - 1):
+        fits[group] = 0 < weights[group] <= left
+        left -= weights[group] if fits[group] else 0.0
+    fitting = np.empty(len(labels), np.int64)
+    for i in range(len(labels)):
+        fitting[i] = labels[i] if fits[labels[i]] else KEPT
+    return fitting, bool(fits.any())
 
 
 def pool_groups(cells: Floats, labels: Ints) -> Floats:
     """A row for each group, heaviest first: its weight, its mean, and its count."""
-    d, own = cells.shape[1] // 2 - 1, cells[labels != KEPT]
-    _, firsts, groups = np.unique(labels[labels != KEPT], return_index=True, return_inverse=True)
-    weights, means = np.bincount(groups, own[:, 0]), own[firsts, 1 : 1 + d]
-    # Offsets from a member, so that a code comes out to its last digit.
-    np.add.at(means, groups, (own[:, 1 : 1 + d] - means[groups]) * (own[:, 0] / weights[groups])[:, None])
-    return np.column_stack((weights, means, np.bincount(groups, own[:, -1])))[np.argsort(-weights, kind="stable")]
+    groups = _sum_groups(cells, labels)
+    return groups[np.argsort(-groups[:, 0], kind="stable")[: np.count_nonzero(groups[:, 0])]]
 
 
-def _is_code(cells: Floats, excess: Floats, shares: Floats, rules: Rules) -> bool:
-    """Whether most of a group has one and the same value, in the features that it is far in."""
-    d, heaviest = excess.shape[1], int(shares.argmax())
-    if rules.radius and cells[heaviest, 1] == rules.radius:
-        return True
-    features = np.flatnonzero(np.abs(excess[heaviest]) > GAP)
-    values = cells[:, 1 + features]
-    # A value that most of the weight has is also the median.
-    order = np.argsort(values[:, 0], kind="stable")
-    middle = order[np.searchsorted(shares[order].cumsum(), shares.sum() / 2)]
-    is_same = ((values == values[middle]) & (cells[:, 1 + d + features] == 0)).all(axis=1)
-    is_off = not rules.radius and (values[middle] == 0).any()
-    is_off = is_off and (shares.sum() >= _COMMON_ZERO or np.abs(excess[middle]).max() < _ABSURD_ZERO)
-    return bool(shares[is_same].sum() >= _REPEATED * shares.sum() and not is_off)
+@kernel
+def _sum_groups(cells: Floats, labels: Ints) -> Floats:
+    """With running means, so that a code comes out to its last digit."""
+    d = cells.shape[1] // 2 - 1
+    groups = np.zeros((labels.max() + 1, d + 2))
+    for i in range(len(cells)):
+        if labels[i] != KEPT:
+            group = groups[labels[i]]
+            group[0], group[d + 1] = group[0] + cells[i, 0], group[d + 1] + cells[i, 1 + 2 * d]
+            for j in range(1, d + 1):
+                group[j] += (cells[i, j] - group[j]) * (cells[i, 0] / group[0])
+    return groups
 
 
-def _is_compact(excess: Floats, shares: Floats, far_share: float) -> bool:
-    middle = np.average(excess, axis=0, weights=shares)
-    spread = np.average(((excess - middle) ** 2).sum(axis=1), weights=shares)
-    return bool(spread <= _TIGHT**2 * (middle @ middle) or shares.sum() >= _DOMINANT * far_share)
+@kernel
+def _label_far(
+    cells: Floats, low: Floats, high: Floats, scale: Floats, least: Floats, radius: float, few: float
+) -> Ints:
+    """A far cluster widens the box of what is sound, and then the rest are judged again."""
+    low, high = low.copy(), high.copy()
+    while True:
+        far = _beyond_gap(cells, low, high, scale, least, radius)
+        if not len(far):
+            return far
+        excess = _excess(cells, far, low, high, _widths(low, high, scale, least), radius)
+        groups, lengths = _group(excess)
+        is_cluster = _clusters(cells, far, excess, groups, len(lengths), radius, few)
+        if not is_cluster.any():
+            break
+        for member in range(len(far)):
+            if is_cluster[groups[member]]:
+                _include(cells, far[member], low, high)
+    ranks, labels = np.empty(len(lengths), np.int64), np.full(len(cells), KEPT)
+    for rank in range(len(lengths)):
+        farthest = np.argmax(lengths)
+        ranks[farthest], lengths[farthest] = rank, -1.0
+    for member in range(len(far)):
+        labels[far[member]] = ranks[groups[member]]
+    return labels
+
+
+@inlined
+def _include(cells: Floats, cell: int, low: Floats, high: Floats) -> None:
+    for j in range(len(low)):
+        low[j], high[j] = min(low[j], cells[cell, 1 + j]), max(high[j], cells[cell, 1 + j])
+
+
+@kernel
+def _excess(cells: Floats, far: Ints, low: Floats, high: Floats, widths: Floats, radius: float) -> Floats:
+    """How many widths each far cell is beyond the box, in the features that it is far in."""
+    excess = np.zeros((len(far), len(low)))
+    for member in range(len(far)):
+        for j in range(len(low)):
+            value = cells[far[member], 1 + j]
+            beyond = (value - min(max(value, low[j]), high[j])) / widths[j]
+            excess[member, j] = beyond if abs(beyond) > GAP / 2 else 0.0
+        if radius and cells[far[member], 1] == radius:
+            excess[member, 0] = _NOWHERE
+    return excess
+
+
+@kernel
+def _clusters(cells: Floats, far: Ints, excess: Floats, groups: Ints, count: int, radius: float, few: float) -> Flags:
+    """Which groups are neither a few tuples, nor a code, nor scattered."""
+    d, total = excess.shape[1], 0.0
+    for cell in range(len(cells)):
+        total += cells[cell, 0]
+    shares, tuples, squares, sums = np.zeros(count), np.zeros(count), np.zeros(count), np.zeros((count, d))
+    for member in range(len(far)):
+        group, share = groups[member], cells[far[member], 0] / total
+        shares[group] += share
+        tuples[group] += cells[far[member], 1 + 2 * d]
+        for j in range(d):
+            sums[group, j] += share * excess[member, j]
+            squares[group] += share * excess[member, j] ** 2
+    is_cluster, rivals = np.zeros(count, np.bool_), 0.0
+    for group in range(count):
+        is_code = tuples[group] >= few and _is_code(cells, far, excess, groups, group, shares[group], radius)
+        is_cluster[group] = tuples[group] >= few and not is_code
+        rivals += 0.0 if is_code else shares[group]
+    for group in range(count):
+        length = 0.0  # of the group's mean, squared
+        for j in range(d):
+            length += (sums[group, j] / shares[group]) ** 2
+        is_tight = squares[group] / shares[group] - length <= _TIGHT**2 * length
+        is_cluster[group] &= is_tight or shares[group] >= _DOMINANT * rivals
+    return is_cluster
+
+
+@kernel
+def _is_code(cells: Floats, far: Ints, excess: Floats, groups: Ints, group: int, share: float, radius: float) -> bool:
+    """Whether most of a group has one and the same value, which Boyer and Moore's vote finds if it has."""
+    d, members = excess.shape[1], [member for member in range(len(far)) if groups[member] == group]
+    leader, lead = members[0], 0.0
+    for member in members:
+        weight = cells[far[member], 0]
+        lead += weight if _is_same(cells, far, excess, member, leader) else -weight
+        if lead < 0:
+            leader, lead = member, -lead
+    repeated, total = 0.0, 0.0
+    for member in members:
+        total += cells[far[member], 0]
+        repeated += cells[far[member], 0] if _is_same(cells, far, excess, member, leader) else 0.0
+    has_zero, farthest = False, 0.0
+    for j in range(0 if radius else d):
+        has_zero |= excess[leader, j] != 0 and cells[far[leader], 1 + j] == 0
+        farthest = max(farthest, abs(excess[leader, j]))
+    if has_zero and (share >= _COMMON_ZERO or farthest < _ABSURD_ZERO):
+        return False
+    return bool(repeated >= _REPEATED * total or excess[leader, 0] == _NOWHERE)
+
+
+@kernel
+def _is_same(cells: Floats, far: Ints, excess: Floats, member: int, other: int) -> bool:
+    """Whether all of a cell's tuples have the other's value, in the features that it is far in."""
+    d = excess.shape[1]
+    for j in range(d):
+        has_spread = excess[member, j] != 0 and cells[far[member], 1 + d + j] != 0
+        if has_spread or excess[member, j] != excess[other, j]:
+            return False
+    return True
 
 
 @kernel
@@ -128,14 +216,12 @@ def _widths(low: Floats, high: Floats, scale: Floats, least: Floats) -> Floats:
 
 
 @kernel
-def _beyond_gap(
-    cells: Floats, low: Floats, high: Floats, scale: Floats, least: Floats, radius: float
-) -> tuple[Floats, Floats, Floats, Ints]:
-    """Grow the box over every cell that is not far from it. Returns the box, its widths, and the cells left over.
+def _beyond_gap(cells: Floats, low: Floats, high: Floats, scale: Floats, least: Floats, radius: float) -> Ints:
+    """Grow the box, in place, over every cell that is not far from it. Returns the others.
 
     On the globe, 0°, 0° is always far.
     """
-    low, high, d = low.copy(), high.copy(), len(low)
+    d = len(low)
     far, count = np.empty(len(cells), np.int64), 0
     for i in range(len(cells)):
         is_outside = radius > 0 and cells[i, 1] == radius
@@ -145,23 +231,26 @@ def _beyond_gap(
         count += is_outside
     while True:
         widths, left = _widths(low, high, scale, least), 0
-        floor, ceiling = low - GAP * widths, high + GAP * widths
+        floor, ceiling = np.empty(d), np.empty(d)
+        for j in range(d):
+            floor[j], ceiling[j] = low[j] - GAP * widths[j], high[j] + GAP * widths[j]
         for i in far[:count]:
             is_far = radius > 0 and cells[i, 1] == radius
             for j in range(d):
                 is_far |= not floor[j] <= cells[i, 1 + j] <= ceiling[j]
             far[left] = i
             left += is_far
-            for j in range(0 if is_far else d):
-                low[j], high[j] = min(low[j], cells[i, 1 + j]), max(high[j], cells[i, 1 + j])
-        if left == count:
-            return low, high, widths, far[:count]
+            if not is_far:
+                _include(cells, i, low, high)
+        if left == count or left == 0:
+            return far[:left]
         count = left
 
 
 @kernel
-def _group(excess: Floats) -> Ints:
-    """Each row joins the nearest earlier one that leads a group, or leads its own."""
+def _group(excess: Floats) -> tuple[Ints, Floats]:
+    """Each row joins the nearest earlier one that leads a group, or leads its own. Also the leaders' squared sizes."""
+    lengths = np.empty(_MAX_GROUPS)
     groups, leaders, count = np.empty(len(excess), np.int64), np.empty(_MAX_GROUPS, np.int64), 0
     for i in range(len(excess)):
         nearest, least, length = 0, np.inf, 0.0
@@ -174,10 +263,10 @@ def _group(excess: Floats) -> Ints:
             if squared < least:
                 nearest, least = group, squared
         if count == 0 or (least > _SAME_GROUP**2 * length and count < _MAX_GROUPS):
-            leaders[count], nearest = i, count
+            leaders[count], lengths[count], nearest = i, length, count
             count += 1
         groups[i] = nearest
-    return groups
+    return groups, lengths[:count]
 
 
 # A center is lonely if every other is this many of its own radii, or of the cost, away.

@@ -72,7 +72,10 @@ def summarise(
     arranged = _Arranged(
         *_arrange(solved.members, solved.solution.centers, solved.nearest, solved.cells, fit.origin, scale)
     )
-    table, names = arranged.members, _name(plan, fit, arranged, upper, window, memory)
+    holdout_cost = _holdout_cost(fit, arrivals) if arrivals else None
+    # With a tuple or so for each center, only the holdout cost shows how wide clusters are.
+    least_radius = max(upper, holdout_cost or 0.0) if contents.tuples < 2 * fit.k else upper
+    table, names = arranged.members, _name(plan, fit, arranged, least_radius, window, memory)
     ids = names.clusters[:, identity.ID].astype(np.int64)
     last_ids = set(last.ids.tolist() if last else ())
     appeared = [own for own in ids.tolist() if own not in last_ids]
@@ -98,7 +101,7 @@ def summarise(
         cost_upper=upper,
         optimum_lower=lower,
         strays=[] if fit.strays is None else _reported(plan, fit.strays, scale, weight),
-        holdout_cost=_holdout_cost(fit, arrivals) if arrivals else None,
+        holdout_cost=holdout_cost,
         shift=arrivals.shift if arrivals else 0.0,
         returned=[own for own in appeared if own < memory.next_id],
     )
@@ -153,7 +156,7 @@ def after_empty(plan: Plan, memory: Memory, window: int) -> Memory:
 def _holdout_cost(fit: Fit, arrivals: change.Arrivals) -> float | None:
     """In this result's scale, and without its strays."""
     origin, scale = fit.origin, fit.frame.scale
-    if fit.strays is None and scale is arrivals.scale:
+    if fit.strays is None and scale.tolist() == arrivals.scale.tolist():
         return arrivals.cost
     means, shares, variances = standardise(arrivals.cells, origin, scale)
     _, cost, distances = members.costs(shares, variances, assign(means, fit.start)[1])

@@ -43,6 +43,10 @@ _GAUGES = {
     "cost_upper": "A proven upper bound on the centers' cost.",
     "optimum_lower": "A proven lower bound on the best possible cost.",
     "certified_ratio": "cost_upper / optimum_lower, where the latter is above zero.",
+    "holdout_cost": "The mean distance from the last step's new tuples to the centers from before it.",
+    "shift": "The share of weight that moved in the last step, or 0 if noise explains it.",
+    "stray_share": "The share of the last window's weight that was set aside as strays.",
+    "centers": "How many centers the last window has.",
     "center_position": "A center's coordinate, in the input's units. Rank 1 is the heaviest.",
     "center_id": "The id of the center at this rank.",
     "center_weight": "The weight of a center's members.",
@@ -196,6 +200,9 @@ def _shard_samples(status: ShardStatus, models: Status, labels: dict[str, str]) 
 
 def _kmedian_samples(record: dict[str, Any], labels: dict[str, str]) -> Iterator[Sample]:
     yield from ((name, labels, record[name]) for name in ("omega", "cells", "cost", "cost_upper", "optimum_lower"))
+    yield from ((name, labels, record[name]) for name in ("holdout_cost", "shift"))
+    yield "stray_share", labels, sum(stray["share"] for stray in record["strays"])
+    yield "centers", labels, len(record["centers"])
     yield "window_tuples", labels, record["count"]
     yield "grid_capped", labels, record["capped"]
     yield "certified_ratio", labels, certified_ratio(record["cost_upper"], record["optimum_lower"])

@@ -90,8 +90,10 @@ def own_schema(name: str) -> AvroSchema:
 
 
 def own_schemas() -> list[AvroSchema]:
-    files = (resources.files("gridmedian") / "schemas").iterdir()
-    return [own_schema(file.name.removesuffix(".avsc")) for file in files if file.name.endswith(".avsc")]
+    """Also those of earlier releases, which have a folder each."""
+    entries = list((resources.files("gridmedian") / "schemas").iterdir())
+    entries += [file for folder in entries if folder.is_dir() for file in folder.iterdir()]
+    return [parse(file.read_text(encoding="utf-8")) for file in entries if file.name.endswith(".avsc")]
 
 
 def default_event(schema: AvroSchema) -> AvroSchema | None:

@@ -1,8 +1,8 @@
-"""Suggestions from history: the paper's findOmega, and cost against k."""
+"""All of a history as one window: the paper's findOmega, and cost against k."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from gridmedian.batch import Batch
 from gridmedian.errors import InputError
 from gridmedian.job import Job
 from gridmedian.kmedian.cells import pack
+from gridmedian.kmedian.frame import Scaling
+from gridmedian.kmedian.result import Result
 from gridmedian.kmedian.samples import usual_range
 from gridmedian.kmedian.scoring import locate
 from gridmedian.spans import Span
@@ -28,7 +30,7 @@ class Trial:
     omega: int
     cells: int
     cost: float
-    """On the raw tuples."""
+    """On the raw tuples, but for as many of the farthest as there are strays."""
     capped: bool
 
 
@@ -37,11 +39,8 @@ class Tuner:
 
     def __init__(self, job: Job, history: Batch) -> None:
         job.check_features(history.names)
-        transforms = transforms_of(history.names, job.stream.features)
-        self._history, self.bounds = (
-            history,
-            {} if job.stream.geo else _usual_ranges(history, transforms) | job.stream.bounds,
-        )
+        self._history = history
+        self.bounds = {} if job.stream.geo else _usual_ranges(job, history) | job.stream.bounds
         self._job = replace(job, stream=job.stream.model_copy(update={"bounds": self.bounds}))
 
     def find_omega(self) -> tuple[Trial, list[Trial]]:
@@ -64,22 +63,38 @@ class Tuner:
                 yield self._trial(k=candidate)
 
     def _trial(self, **changes: Any) -> Trial:
-        history, kmedian = self._history, self._job.kmedian
-        assert kmedian is not None
-        whole = {"window": Span(len(history), timed=False), "step": None, "omega": None, "max_omega": None}
-        kmedian = kmedian.model_copy(update=whole | changes)
-        job = replace(self._job, kmedian=kmedian)
-        [result], plan = Pipeline(job, history.names).update(history).results["kmedian"], job.plan(history.names)
+        history, job = self._history, with_parameters(self._job, **changes)
+        assert job.kmedian is not None
+        result, plan = whole_result(self._job, history, **changes), job.plan(history.names)
         if not len(result.centers):
             raise InputError("every row has weight 0")
         points, centers = plan.space.embed(history.points), plan.space.embed(result.centers)
         _, distances, _ = locate(points, centers, plan.space.axis_scale(result.scale), bool(plan.radius))
-        cost = float(np.average(distances, weights=history.weight))
-        return Trial(kmedian.k, kmedian.omega or result.omega, result.cells, cost, result.capped)
+        nearest = np.argsort(distances)[: len(distances) - sum(stray.count for stray in result.strays)]
+        cost = float(
+            np.average(distances[nearest], weights=None if history.weight is None else history.weight[nearest])
+        )
+        return Trial(job.kmedian.most_centers, changes.get("omega", result.omega), result.cells, cost, result.capped)
 
 
-def _usual_ranges(history: Batch, transforms: list[str | None]) -> dict[str, tuple[float, float]]:
+def with_parameters(job: Job, **changes: Any) -> Job:
+    assert job.kmedian is not None
+    return replace(job, kmedian=job.kmedian.model_copy(update=changes))
+
+
+def whole_result(job: Job, history: Batch, **changes: Any) -> Result:
+    """Of all these tuples as one window."""
+    unset = dict.fromkeys(("step", "fade", "season", "omega", "max_omega"))
+    job = with_parameters(job, **unset | {"window": Span(len(history), timed=False)} | changes)
+    [result] = Pipeline(job, history.names).update(history).results["kmedian"]
+    return cast(Result, result)
+
+
+def _usual_ranges(job: Job, history: Batch) -> dict[str, tuple[float, float]]:
     """As automatic scaling learns them. A flat feature has none, and one with a transform goes on learning."""
     rows = pack(history.points, np.empty(0), np.empty(0, np.int64), np.arange(len(history)), 0)
-    ranges = zip(history.names, *(ends.tolist() for ends in usual_range(rows)), transforms, strict=True)
+    assert job.kmedian is not None
+    rules = Scaling(history.names, "auto", {}).stray_rules(job.kmedian.strays, 0.0)
+    usual, transforms = usual_range(rows, rules, len(rows)), transforms_of(history.names, job.stream.features)
+    ranges = zip(history.names, *(ends.tolist() for ends in usual), transforms, strict=True)
     return {name: (low, low + span) for name, low, span, transform in ranges if span and not transform}
