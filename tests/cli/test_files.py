@@ -179,3 +179,14 @@ def test_tables_show_strays_and_change(gridmedian, tmp_path):
     pl.DataFrame({"x": x}).write_csv(tmp_path / "modes.csv")
     out = gridmedian("cluster", tmp_path / "modes.csv", "-k 1 --window 200").out
     assert all(words in out for words in ("4 strays", "-999", "holdout", "% shifted", "new 1", "back 0"))
+
+
+@pytest.mark.parametrize("options", ["--geo lat,lon", "--features lon,lat"])
+def test_strays_do_not_set_a_pictures_axes(gridmedian, tmp_path, monkeypatch, options):
+    drawn, draw = [], Picture._draw
+    monkeypatch.setattr(Picture, "_draw", lambda self, axes, panel: drawn.append(axes) or draw(self, axes, panel))
+    places = np.random.default_rng(0).normal([48, 11], 0.05, (1000, 2))
+    places[::100] = 0
+    pl.DataFrame(places, schema=["lat", "lon"]).write_csv(tmp_path / "fixes.csv")
+    gridmedian("cluster", tmp_path / "fixes.csv", options, "--plot", tmp_path / "out.png")
+    assert drawn[0].get_ylim() == pytest.approx((47.8, 48.2), abs=0.15)

@@ -237,3 +237,8 @@ def test_light_scatter_does_not_use_up_the_grid(scale, light):
 def test_a_far_new_cluster_does_not_inherit_a_dead_ones_id():
     _, second = StreamingKMedian(2, window=4, scale="none").update([[0], [1], [100], [101], [0], [1], [5000], [5001]])
     assert (len(second.ended), second.appeared) == (1, [2])
+
+
+def test_omega_stays_modest_when_every_tuple_is_a_center():
+    places = np.random.default_rng(0).normal([40.7, -74], 0.05, (60, 2))
+    assert max(result.omega for result in StreamingKMedian(20, window=20, geo=True).update(places)) < 2**14

@@ -1,7 +1,8 @@
 """A picture of a run: the stream's cells, each center's path, and where the centers ended."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,8 @@ from gridmedian.stream.grouping import group_by_key
 
 MAX_PANELS = 6
 _CELLS = 8000
+_MAX_ENDED_PATHS, _PATH_STEPS = 20, 150
+_TRIMMED = 0.002
 _COLOURS = colormaps["tab10"]
 
 
@@ -32,7 +35,9 @@ class _Panel:
 
     cells: Floats = field(default_factory=lambda: np.empty((0, 6)))
     span: Floats = field(default_factory=lambda: np.zeros(2))
-    paths: dict[int, list[list[float]]] = field(default_factory=lambda: defaultdict(list))
+    paths: dict[int, deque[list[float]]] = field(
+        default_factory=lambda: defaultdict(partial(deque, maxlen=_PATH_STEPS))
+    )
     last: Record | None = None
 
 
@@ -65,10 +70,14 @@ class Picture:
         for record in records:
             if (panel := self._panels.get(record["key"])) and record["centers"]:
                 panel.last = record
+                for center_id in record["returned"]:
+                    panel.paths[center_id].append([np.nan, np.nan])  # Its line breaks while it is away.
                 for center in record["centers"]:
-                    position = [center["position"][name] for name in self._names[:2]]
-                    # One feature is drawn against the window's end.
-                    panel.paths[center["id"]].append([*position, record["window_end"]][:2])
+                    panel.paths[center["id"]].append(self._place(center, record))
+
+    def _place(self, entry: Record, record: Record) -> list[float]:
+        """One feature is drawn against the window's end."""
+        return [*(entry["position"][name] for name in self._names[:2]), record["window_end"]][:2]
 
     def save(self, title: str) -> None:
         columns = min(len(self._panels), 2) or 1
@@ -80,8 +89,8 @@ class Picture:
             self._draw(axes, panel)
             axes.set_title(plain(key or ""), parse_math=False)
         figure.supxlabel(
-            "Grey: the whole stream's cells. Lines: each center's path. Dots: where it ended. "
-            "Numbered: the last window's centers, by share.",
+            "Grey: the whole stream's cells. Lines: each center's recent path. Dots: where it ended.\n"
+            "Numbered: the last window's centers, by share. Crosses: its strays, which may lie beyond the edge.",
             fontsize=9,
         )
         try:
@@ -91,10 +100,15 @@ class Picture:
 
     def _draw(self, axes: Axes, panel: _Panel) -> None:
         cells, weights = panel.cells[:, 1:3].copy(), panel.cells[:, 0]
-        paths = {center_id: np.array(path) for center_id, path in panel.paths.items()}
+        shares = {center["id"]: center["share"] for center in panel.last["centers"]} if panel.last else {}
+        longest = sorted(panel.paths, key=lambda center_id: -len(panel.paths[center_id]))[:_MAX_ENDED_PATHS]
+        paths = {center_id: np.array(panel.paths[center_id]) for center_id in [*longest, *shares]}
+        strays = np.array([self._place(stray, panel.last) for stray in panel.last["strays"]] if panel.last else [])
+        strays = strays.reshape(-1, 2)
         if self._is_geo:
             seam = _emptiest_longitude(cells[:, 1], weights)
             cells, paths = (_as_map(cells, seam), {center_id: _as_map(path, seam) for center_id, path in paths.items()})
+            strays = _as_map(strays, seam)
             axes.xaxis.set_major_formatter(FuncFormatter(lambda longitude, _: f"{(longitude + 180) % 360 - 180:g}"))
             axes.xaxis.set_major_locator(MaxNLocator(steps=[1, 2, 3, 6, 10]))
             axes.set_aspect(1 / max(np.cos(np.radians(np.average(cells[:, 1], weights=weights))), 0.3), "datalim")
@@ -103,7 +117,6 @@ class Picture:
         order, shade = np.argsort(weights), np.log2(1 + weights)
         greys = colormaps["Greys"](0.2 + 0.45 * shade[order] / shade.max())
         axes.scatter(cells[order, 0], cells[order, 1], s=8, c=greys, marker="s", linewidths=0)
-        shares = {center["id"]: center["share"] for center in panel.last["centers"]} if panel.last else {}
         for center_id, path in paths.items():
             colour = _COLOURS((center_id % 9 + 8) % 10)  # all but the grey
             # A step across the map's edge is left out, or it would streak across the whole picture.
@@ -113,9 +126,27 @@ class Picture:
             axes.scatter(path[-1, 0], path[-1, 1], s=size, color=colour, edgecolors="white", zorder=3)
             if center_id in shares:
                 axes.annotate(str(center_id), path[-1], xytext=(7, 7), textcoords="offset points", weight="bold")
+        ends = np.array([paths[center_id][-1] for center_id in shares]).reshape(-1, 2)
+        _frame(axes, cells, weights, np.vstack((ends, *paths.values())) if len(self._names) == 1 else ends, strays)
         names = self._names[::-1] if self._is_geo else (*self._names, "window end")
         axes.set_xlabel(plain(names[0]), parse_math=False)
         axes.set_ylabel(plain(names[1]), parse_math=False)
+
+
+def _frame(axes: Axes, cells: Floats, weights: Floats, centers: Floats, strays: Floats) -> None:
+    """The axes hold nearly all the weight and every center. A stray beyond them is marked at their edge."""
+    is_usual = weights > 0
+    if len(strays):  # A code may have more weight than is trimmed.
+        distances = np.abs(cells[:, None] - np.vstack((strays, centers))).sum(axis=2)
+        is_usual = np.nanargmin(distances, axis=1) >= len(strays)
+    ends = np.quantile(
+        cells[is_usual], [_TRIMMED, 1 - _TRIMMED], axis=0, weights=weights[is_usual], method="inverted_cdf"
+    )
+    corners = np.vstack((ends, centers))
+    low, high = np.nanmin(corners, axis=0), np.nanmax(corners, axis=0)
+    axes.dataLim.set_points(np.array([low, high]))
+    axes.margins(0.08)
+    axes.scatter(*np.clip(strays, low, high).T, marker="x", color="black", zorder=4)
 
 
 def _emptiest_longitude(longitudes: Floats, weights: Floats) -> float:

@@ -17,7 +17,7 @@ from gridmedian.kmedian.samples import unflatten, usual_range
 from gridmedian.kmedian.search import assign
 from gridmedian.kmedian.solver import Solution, solve_by_local_search, solve_by_plugin
 
-_FIRST_HALVINGS = 6
+_FIRST_HALVINGS, _SPLITTING_HALVINGS = 6, 3
 # A center that is freed from one stray may go to the next.
 _LONELY_ROUNDS = 3
 _CHOICES_PER_TURNOVER = 8
@@ -81,7 +81,10 @@ def fit(plan: Plan, contents: Contents, start: Start, window: int) -> Fit:
     grid = problem.grids.fixed(parameters.omega) if parameters.omega else problem.grids.adaptive(halvings)
     while True:
         solved, labels = problem.solve(grid.cells)
-        wanted = grid.halvings if solved.upper == 0 else _equation_18(plan, problem.frame, solved.cost or solved.upper)
+        if len(solved.cells) > problem.k and solved.upper:
+            wanted = _equation_18(plan, problem.frame, solved.cost or solved.upper)
+        else:  # Every cell has a center, so the cost says nothing. Only cells that hold several places need splitting.
+            wanted = grid.halvings + (_SPLITTING_HALVINGS if solved.points.spread else 0)
         is_adaptive = parameters.grid and not parameters.omega
         is_fine_enough = is_adaptive and wanted <= grid.halvings
         if is_fine_enough or not is_adaptive or (grid.capped and wanted <= halvings):
@@ -119,7 +122,7 @@ class _Problem:
         labels, budget = self._far_strays(cells), self._plan.stray_rules.budget
         solved = self._solve_without(cells, labels)
         few = strays.least_cluster(self._contents.tuples)
-        for _ in range(_LONELY_ROUNDS if budget and solved.upper else 0):
+        for _ in range(_LONELY_ROUNDS if budget and len(solved.cells) > self.k else 0):
             is_lonely = strays.lonely_centers(solved.solution.centers, solved.members, solved.upper, few)
             if is_lonely is None:
                 break
