@@ -6,6 +6,7 @@ import sys
 NAMES = [
     "quality",
     "guarantee",
+    "answers",
     "library",
     "sweep",
     "jobs",

@@ -52,6 +52,13 @@ def scaled(rows, result, geo):
     return to_sphere(rows) if geo else rows / result.scale
 
 
+def without_strays(tuples, result, geo):
+    for stray in result.strays:
+        distances = np.linalg.norm(tuples - scaled(stray.position[None], result, geo), axis=1)
+        tuples = np.delete(tuples, np.argsort(distances)[: stray.count], axis=0)
+    return tuples
+
+
 def ratio(result):
     return result.cost_upper / result.optimum_lower if result.optimum_lower else np.inf
 
@@ -66,6 +73,7 @@ def measure(stream, points, geo):
     excesses, peer_seconds = [], []
     for result, _ in certified:
         tuples = scaled(points[result.window_start : result.window_end], result, geo)
+        tuples = without_strays(tuples, result, geo)
         cost = true_cost(tuples, scaled(result.centers, result, geo))
         if not result.optimum_lower <= cost <= result.cost_upper:
             sys.exit(f"{stream.name}: a bound is false in the window from {result.window_start}")

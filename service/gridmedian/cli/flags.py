@@ -74,7 +74,7 @@ _OWN: dict[str, list[tuple[str, dict[str, Any]]]] = {
     ],
 }
 _EXAMPLES = {
-    "run": "--input-topic pickups --geo lat,lon --time time --key city -k 20 --window 1h --step 1m",
+    "run": "--input-topic pickups --geo lat,lon --time time --key city -k 20 --step 10m --fade 1h --season 1d",
     "produce": "pickups.csv --input-topic pickups --geo lat,lon --time time --key city",
     "cluster": "quakes.csv --geo lat,lon --time time -k 12 --window 90d --step 30d --plot quakes.png",
     "subspace": "readings.csv --units 20 --min-support 0.02",
