@@ -10,7 +10,7 @@ from gridmedian.egress.events import EventEncoder
 from gridmedian.egress.scores import ScoreEncoder
 from gridmedian.ingest.messages.decoder import Decoder, Encoding
 from gridmedian.job import Job
-from gridmedian.kmedian.certify import MAX_SEARCH_DIMENSIONS
+from gridmedian.kmedian.certificate.effort import MAX_SEARCH_DIMENSIONS
 from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.pipeline import Pipeline

@@ -155,6 +155,7 @@ def test_tune_replays_keys_and_ends_with_a_command_that_beats_fixed_centers(grid
     x = 20 * rng.integers(2 + keys) + rng.normal(size=count) + np.linspace(0, 6, count)
     x[::100] = -999
     frame = pl.DataFrame({"t": 1_700_000_000_000 + 1000 * np.arange(count), "site": keys, "x": x})
+    frame[0, "t"] = 1_400_000_000_000
     frame.reverse().write_csv(path := tmp_path / "my history.csv")
     [advice] = gridmedian("tune", path, "--time t --key site --missing=-1 --json").records
     assert advice["k"] == "auto"

@@ -7,8 +7,11 @@ from decimal import Decimal, localcontext
 import numpy as np
 import pytest
 
-from gridmedian.kmedian.certify import MAX_SEARCH_DIMENSIONS, certified_lower
-from gridmedian.kmedian.certify_search import bound_gain, box_gain, largest_gain_on_means
+from gridmedian.kmedian.certificate import boxes, certain
+from gridmedian.kmedian.certificate.boxes import bound_gain, largest_gain_on_means
+from gridmedian.kmedian.certificate.effort import MAX_SEARCH_DIMENSIONS, tight
+from gridmedian.kmedian.certificate.groups import regroup
+from gridmedian.kmedian.points import Points
 from tests.kmedian.brute_force import (
     best_on_points,
     distances,
@@ -17,6 +20,19 @@ from tests.kmedian.brute_force import (
     polished,
     true_cost,
 )
+
+
+def certified_lower(means, shares, variances, centers, k):
+    return certain.certified_lower(Points(means, shares, variances), centers, k, tight(len(means), k, 10_000))
+
+
+def as_terms(means, shares, variances, prices):
+    return means, np.array([shares, prices, np.sqrt(variances), np.sqrt(variances), 0 * shares])
+
+
+def box_gain(means, shares, variances, prices, box):
+    d, n = means.shape
+    return boxes.box_gain(*as_terms(means, shares, variances, prices), n, box, np.zeros(d + 1), np.empty((3, n)))
 
 
 def certify(points, weights, centers, k, labels=None):
@@ -68,7 +84,7 @@ def test_no_place_in_a_box_gains_more_than_its_bound(d):
         terms = random_gain(rng, d)
         middle = terms[0][:, 0] if rng.random() < 0.2 else rng.random(d)
         box = np.array([middle, 10 ** rng.uniform(-3, 0) * rng.random(d)])
-        at_middle, bound = box_gain(*terms, box, np.empty((3, 12)))
+        at_middle, bound = box_gain(*terms, box)
         places = middle + box[1] * np.vstack([corners, rng.uniform(-1, 1, (50, d))])
         assert at_middle == pytest.approx(gain(*terms, middle[None])[0])
         assert gain(*terms, places).max() <= bound + 1e-14
@@ -78,7 +94,7 @@ def test_rounding_in_a_gain_is_within_a_few_units_of_its_largest_length():
     rng = np.random.default_rng(0)
     means, shares, variances, prices = random_gain(rng, 2, 200)
     means[:, ::2] += 1e7
-    _, bound = box_gain(means, shares, variances, prices, np.array([[0.5, 0.5], [0, 0]]), np.empty((3, 200)))
+    _, bound = box_gain(means, shares, variances, prices, np.array([[0.5, 0.5], [0, 0]]))
     with localcontext(prec=60):
         exact = 0
         for row in zip(*means, shares, variances, prices, strict=True):
@@ -88,17 +104,32 @@ def test_rounding_in_a_gain_is_within_a_few_units_of_its_largest_length():
     assert abs(bound - float(exact)) < 4 * np.spacing(1e7)
 
 
-@pytest.mark.parametrize("budget", [1, 9, 101, 5001])
+@pytest.mark.parametrize("budget", [1, 400, 5000, 300_000])
 def test_the_search_bounds_the_gain_however_early_it_stops(budget):
     rng = np.random.default_rng(budget)
     lattice = np.array(list(itertools.product(np.linspace(0, 1, 101), repeat=2)))
     for _ in range(10):
         terms = random_gain(rng, 2)
-        boxes = np.full((budget, 2, 2), 0.5)
-        bound, _ = bound_gain(*terms, boxes, 0.0, 1e-5)
+        bound, _, _ = bound_gain(*as_terms(*terms), 0.0, 1e-4, budget)
         largest = gain(*terms, np.vstack([lattice, terms[0].T])).max()
         assert largest <= bound + 1e-14
-        assert budget < 5000 or bound < largest + 1e-3
+        assert budget < 300_000 or bound < largest + 1e-3
+
+
+@pytest.mark.parametrize("d", [1, 2, 3, 5])
+@pytest.mark.parametrize("tolerance", [0.02, 1e-3])
+def test_the_search_bounds_the_gain_of_the_tuples_behind_the_groups(d, tolerance):
+    rng = np.random.default_rng(d)
+    for _ in range(8):
+        means = rng.standard_t(3, (d, 200)) * rng.uniform(0.2, 1, (d, 1))
+        offsets, shares = rng.normal(0, 0.05, (d, 200)), rng.dirichlet(np.ones(200))
+        groups = regroup(Points(means, shares, (offsets**2).sum(axis=0)), 30)
+        price = rng.uniform(0.2, 2)
+        terms = np.array([groups.shares, np.full(30, price), groups.along, groups.inner, groups.reach])
+        bound, middles, _ = bound_gain(groups.means, terms, 0.0, tolerance, 200_000)
+        tuples, places = np.hstack([means + offsets, means - offsets]), np.vstack([middles[:2000], means.T])
+        largest = gain(tuples, np.tile(shares, 2) / 2, 0, price, places).max()
+        assert largest <= bound < largest + 0.2 * price + 2 * tolerance
 
 
 def test_the_largest_gain_on_means():

@@ -66,7 +66,9 @@ def test_a_tenth_of_a_step_that_moves_shows_at_once(window, to):
 
 
 @pytest.mark.parametrize("d", [1, 2, 12])
-@pytest.mark.parametrize(("k", "step", "stay"), [(1, 200, 1), ("auto", 200, 1), ("auto", 50, 3), ("auto", 200, 2.5)])
+@pytest.mark.parametrize(
+    ("k", "step", "stay"), [(1, 200, 1), ("auto", 200, 1), ("auto", 50, 3), ("auto", 200, 2.5), ("auto", 200, 1.43)]
+)
 def test_a_machine_that_cycles_through_five_modes_has_five_ids(d, k, step, stay):
     rng = np.random.default_rng(d)
     places, turns = 15 * np.array([rng.permutation(5) for _ in range(d)]).T, np.arange(20_000) // int(200 * stay) % 5

@@ -42,6 +42,14 @@ def test_separate_modes(d, count):
     assert chosen(modes(rng, places, count)) == [5]
 
 
+@pytest.mark.parametrize("others", [1, 2])
+def test_modes_beside_uniform_features_and_exact_levels(others):
+    rng = np.random.default_rng(0)
+    assert chosen(np.column_stack((modes(rng, [[0], [12], [24]], 5000), rng.random((5000, others))))) == [3]
+    assert chosen(100.0 * rng.integers(8, size=(2000, 1))) == [8]
+    assert chosen(rng.poisson(1, (2000, others))) == [1]
+
+
 def test_near_modes_stay_apart_beside_a_far_one_and_max_k_holds():
     points = modes(np.random.default_rng(0), [[0, 0], [9, 0], [0, 9], [400, 400]], 5000)
     assert chosen(points) == [4]

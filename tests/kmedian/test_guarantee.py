@@ -98,20 +98,20 @@ def random_cases(family, certify, count=18):
         yield check_chain(result, points, weights, result.centers, k, result.scale), pooled
 
 
-@pytest.mark.parametrize("certify", [False, True])
+@pytest.mark.parametrize("certify", [False, None, True])
 @pytest.mark.parametrize("family", [plain, weighted, duplicates, outlier, offset])
 def test_the_bounds_hold_and_are_above_zero_with_several_tuples_in_a_cell(family, certify):
     pooled_shares = [share for share, pooled in random_cases(family, certify) if pooled]
-    assert sum(share > (0.7 if certify else 0.02) for share in pooled_shares) >= 3
+    assert sum(share > (0.02 if certify is False else 0.7) for share in pooled_shares) >= 3
 
 
-@pytest.mark.parametrize("certify", [False, True])
+@pytest.mark.parametrize("certify", [False, None, True])
 @pytest.mark.parametrize("family", [absurd_outlier, absurd_weights, last_digits, underflowing])
 def test_rounding_never_makes_a_bound_false(family, certify):
     assert max(share for share, _ in random_cases(family, certify)) <= 1
 
 
-@pytest.mark.parametrize("certify", [False, True])
+@pytest.mark.parametrize("certify", [False, None, True])
 @pytest.mark.parametrize(
     ("place", "degrees"), [((40.7, -74), 0.1), ((0, 180), 3), ((89, 0), 1), ((0, 0), 60), ((-33, 151), 1e-5)]
 )
@@ -125,10 +125,10 @@ def test_on_the_sphere(place, degrees, certify):
         k = 1 + case % 3
         result = solve(points, weights, k, geo=True, certify=certify, max_cells=[None, 6][case % 2])
         shares.append(check_chain(result, on_sphere(points), weights, on_sphere(result.centers), k, 1.0))
-    assert max(shares) > (0.9 if certify else 0.02)
+    assert max(shares) > (0.02 if certify is False else 0.9)
 
 
-@pytest.mark.parametrize("certify", [False, True])
+@pytest.mark.parametrize("certify", [False, None, True])
 @pytest.mark.parametrize("shift", [0, 1e9])
 def test_every_sliding_window_against_the_exact_optimum_on_a_line(shift, certify):
     rng = np.random.default_rng(0)
@@ -141,11 +141,11 @@ def test_every_sliding_window_against_the_exact_optimum_on_a_line(shift, certify
         window = slice(result.window_start, result.window_end)
         best = optimum_on_a_line(values[window], weights[window], 3) / result.scale[0]
         actual = true_cost(values[window, None], weights[window], result.centers, result.scale)
-        assert (0.8 if certify else 0) * best < result.optimum_lower <= best
+        assert (0 if certify is False else 0.8) * best < result.optimum_lower <= best
         assert best * (1 - 1e-9) <= actual <= result.cost_upper < 1.05 * actual
 
 
-@pytest.mark.parametrize("certify", [False, True])
+@pytest.mark.parametrize("certify", [False, None, True])
 def test_the_bounds_cover_all_but_the_strays(certify):
     rng = np.random.default_rng(0)
     for case in range(12):
@@ -157,7 +157,7 @@ def test_the_bounds_cover_all_but_the_strays(certify):
         check_chain(result, points[1:], weights[1:], result.centers, 1 + case % 2, result.scale)
 
 
-@pytest.mark.parametrize("certify", [False, True])
+@pytest.mark.parametrize("certify", [False, None, True])
 @pytest.mark.parametrize(("step", "season"), [(20, None), (350, None), (50, 300), (40, 320)])
 def test_the_bounds_hold_for_faded_weights(step, season, certify):
     rng = np.random.default_rng(0)
@@ -174,8 +174,31 @@ def test_the_bounds_hold_for_faded_weights(step, season, certify):
         best = optimum_on_a_line(values[window], faded, 3) / result.scale[0]
         actual = true_cost(values[window, None], faded, result.centers, result.scale)
         assert (result.count, result.weights.sum()) == (900, pytest.approx(faded.sum()))
-        assert (0.6 if certify else 0) * best <= result.optimum_lower <= best
+        assert (0 if certify is False else 0.6) * best <= result.optimum_lower <= best
         assert actual <= result.cost_upper < 1.1 * best
+
+
+@pytest.mark.parametrize("certify", [None, True])
+def test_the_bounds_hold_for_transformed_features(certify):
+    rng = np.random.default_rng(0)
+    for k in (1, 2, 3):
+        points = np.column_stack((np.exp(3 * clumps(rng, 1)), 150 * clumps(rng, 1) % 360))
+        result = solve(points, weights := rng.uniform(0.2, 5, 9), k, features="log(a),angle(b)", certify=certify)
+
+        def embedded(rows, scale=result.scale):
+            radians = np.radians(rows[:, 1])
+            return np.column_stack(
+                (np.log(rows[:, 0]) / scale[0], np.degrees([np.cos(radians), np.sin(radians)]).T / scale[1])
+            )
+
+        assert check_chain(result, embedded(points), weights, embedded(result.centers), k, 1.0) > 0.7
+
+
+def test_a_center_that_lands_on_a_heavy_tuple_leaves_no_false_floor():
+    rng = np.random.default_rng(1)
+    points = np.array([[0, 0], [20, 3], [10, 20]])[rng.integers(3, size=40_000)] + rng.normal(0, 1e-7, (40_000, 2))
+    results = StreamingKMedian(3, window=20, certify=False).update(points, weight=10 ** rng.uniform(-2, 2, 40_000))
+    assert all(result.optimum_lower <= result.cost_upper for result in results)
 
 
 def test_time_windows_of_several_keys_and_open_windows():
@@ -222,7 +245,7 @@ def test_lemma_1_and_theorems_1_and_2_on_the_papers_grid(solver, alpha):
     for case in range(24):
         points, weights = (clumps(rng, 2) / 6 + 0.5).clip(0, 0.999), rng.uniform(0.2, 5, 9)
         k, omega = 1 + case % 2, [2, 5, 16][case % 3]
-        result = solve(points, weights, k, omega=omega, solver=solver, **unit_square)
+        result = solve(points, weights, k, omega=omega, solver=solver, certify=False, **unit_square)
         means = representatives(points, weights, omega)
         moves = np.linalg.norm(points - means, axis=1)
         d_over_n, best = np.average(moves, weights=weights), optimum(points, weights, k)
@@ -243,7 +266,7 @@ def test_lemma_1_and_theorems_1_and_2_on_the_papers_grid(solver, alpha):
 
 def test_a_solver_is_believed_about_its_alpha():
     corners, weights = np.array([[0.0, 0], [1, 0], [0, 1], [1, 1]]), np.ones(4)
-    result = solve(corners, weights, 1, solver=Exhaustive(), scale="none")
+    result = solve(corners, weights, 1, solver=Exhaustive(), scale="none", certify=False)
     assert result.cost == pytest.approx((2 + math.sqrt(2)) / 4)
     assert result.optimum_lower == pytest.approx(result.cost / math.sqrt(2))
     certified = solve(corners, weights, 1, solver=Exhaustive(), scale="none", certify=True)

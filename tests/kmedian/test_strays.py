@@ -78,6 +78,21 @@ def test_scattered_junk_is_reported_in_a_few_groups(count):
     assert (len(result.strays), sum(stray.count for stray in result.strays)) == (8, len(rows))
 
 
+@pytest.mark.parametrize("share", [0.005, 0.02])
+def test_evenly_spread_junk_is_no_cluster(share):
+    points = readings(rng := np.random.default_rng(0), 100_000)
+    rows = some(rng, 100_000, share)
+    points[rows, 0] = rng.uniform(1000, 65_535, len(rows))
+    assert max(result.centers.max() for result in StreamingKMedian(3, window=5000).update(points)) < 80
+
+
+@pytest.mark.parametrize(("usual", "codes"), [([5], [-999]), ([0] * 19 + [1], [-999]), ([1, 2, 3], [32_766, 32_767])])
+def test_codes_in_a_feature_with_few_values(usual, codes):
+    points = readings(rng := np.random.default_rng(0), 5000)
+    points[:, 1], points[::50, 1] = rng.choice(usual, 5000), rng.choice(codes, 100)
+    assert sum(stray.count for stray in solve(points, 3).strays) == 100
+
+
 def test_a_stray_between_clusters_takes_no_center():
     rng = np.random.default_rng(0)
     points = np.array([[0, 0], [1000, 1000]])[rng.integers(2, size=400)] + rng.normal(size=(400, 2))

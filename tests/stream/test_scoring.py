@@ -76,3 +76,11 @@ def test_a_flat_features_unit_changes_no_score(flat):
         assert model.scores.outlier[380] == 1
         found.append(model.scores.distance[100:])
     assert found[0] == pytest.approx(found[1])
+
+
+def test_a_common_code_is_flagged_and_hides_no_other_outlier():
+    points, model = blobs(40_000), StreamingKMedian(3, window=1000, step=500, score=True)
+    points[::50, 0], points[10_001::1000, 1] = -999, points[10_001::1000, 1] + 1.5
+    model.update(points)
+    assert (model.scores.outlier[10_000::50] == 1).all()
+    assert (model.scores.outlier[10_001::1000] == 1).all()

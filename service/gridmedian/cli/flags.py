@@ -129,7 +129,7 @@ def _add_setting(group: argparse._ArgumentGroup, command: str, name: str, field:
     flags = ["--step"] if (command, name) == ("subspace", "subspace_step") else [flag_of(name, field)]
     default = f" Default: {shown}." if (shown := default_of(field)) else ""
     options: dict[str, Any] = {"help": f"{field.description}{default}".replace("%", "%%")}
-    if field.annotation is bool:
+    if field.annotation in (bool, bool | None):
         options["action"] = argparse.BooleanOptionalAction
     elif name == "kafka":
         options |= {"action": _Property, "metavar": "NAME=VALUE"}

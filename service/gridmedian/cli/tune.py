@@ -103,6 +103,9 @@ def _read(rows: Rows, job: Job) -> _History:
     is_sorted = recent.time is None or bool((np.diff(recent.time) >= 0).all())
     if recent.time is not None and not is_sorted:
         recent = recent.take(np.argsort(recent.time, kind="stable"))
+    if recent.time is not None:  # A wrong date would pass for years of history.
+        early, late = np.quantile(recent.time, [0.01, 0.99])
+        recent = recent.take(np.flatnonzero(np.abs(recent.time - (early + late) / 2) <= late - early + 1))
     if recent.weight is not None and not recent.weight.any():
         raise InputError("every row has weight 0")
     return _History(sample[0], [KeyHistory(job, key, own) for key, own in _busiest(recent)], is_sorted)

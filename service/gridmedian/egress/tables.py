@@ -47,13 +47,8 @@ def _kmedian(record: Record, zone: str | None) -> tuple[str, list[str]]:
     ended = f"; ended: {', '.join(map(str, record['ended']))}" if record["ended"] else ""
     if not record["centers"]:
         return title, [f"  {_counted(record['count'], 'tuple')}, no centers{ended}"]
-    ratio = certified_ratio(record["cost_upper"], record["optimum_lower"])
-    # Rounded up, so that the claim stays true.
-    proof = (
-        f", at most {math.ceil(ratio * 100) / 100:g}× the best possible" if ratio and ratio <= _TELLING_RATIO else ""
-    )
     grid = f"{_counted(record['cells'], 'cell')}, ω = {record['omega']:,}{' (capped)' if record['capped'] else ''}"
-    summary = f"  {_counted(record['count'], 'tuple')} in {grid}; cost {number(record['cost'])}{proof}"
+    summary = f"  {_counted(record['count'], 'tuple')} in {grid}; cost {number(record['cost'])}{_proof(record)}"
     summary += _change(record) + ended
     features = list(record["centers"][0]["position"])
     shown, more = features[:_MAX_COLUMNS], ["…"] * (len(features) > _MAX_COLUMNS)
@@ -78,6 +73,15 @@ def _kmedian(record: Record, zone: str | None) -> tuple[str, list[str]]:
     shares = ["cost from", *(f"{record['cost_shares'][name]:.0%}" for name in shown), *more, "", "", ""]
     lines = table(["id", *map(plain, shown), *more, "share", "radius", "p90"], [*rows, shares])
     return title, [summary, *(line.rstrip() for line in lines)]
+
+
+def _proof(record: Record) -> str:
+    ratio = certified_ratio(record["cost_upper"], record["optimum_lower"], record["optimum_lower_sampled"])
+    if not ratio or ratio > _TELLING_RATIO:
+        return ""
+    how = " (by a sample)" if record["optimum_lower_sampled"] else ""
+    # Rounded up, so that the claim stays true.
+    return f", at most {math.ceil(ratio * 100) / 100:g}× the best possible{how}"
 
 
 def _id(center_id: int, record: Record) -> str:

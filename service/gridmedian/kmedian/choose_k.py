@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from gridmedian.arrays import Floats, inlined, summing_kernel
+from gridmedian.arrays import Flags, Floats, Ints, kernel, summing_kernel
 from gridmedian.kmedian.points import Points, coarsen
 from gridmedian.kmedian.search import relax, search
 
@@ -20,7 +20,10 @@ _PLACES, _BAND = (0.0, 0.35, 0.5, 0.65, 1.0), 0.2
 _CYLINDER_RADII = 1.5
 # A parabola's variance is a fifth of its half width squared. Half as much again keeps uniform noise smooth.
 _SMEAR = 7.5
-_LEAST_STEPS = 6
+_FEW_LEVELS, _MANY_LEVELS, _TAPERED = 4, 12, 0.1
+_MOST_NEIGHBOURS, _NEIGHBOURHOOD = 4, 2.0
+# A small cluster of its own outlasts a second center in a large one, unless that saves this many times more.
+_WORTH_OF_APART = 4
 
 
 class Window(NamedTuple):
@@ -66,23 +69,41 @@ class _Trial(NamedTuple):
     centers: Floats
     silhouette: float
     """The mean of 1 − d₁/d₂, of the distances to the nearest and the second-nearest center."""
+    pairs: Ints
+    """Of neighbouring centers."""
     peaks: Floats
     dips: Floats
-    """Per center, in tuples."""
-    cheapest: int
-    """The center that would be missed least."""
+    """Per pair, in tuples."""
+    losses: Floats
+    """What the cost would rise by without each center."""
 
-    def apart(self, evidence: _Evidence) -> float:
-        """The share of the centers that a dip parts from their nearest neighbour."""
+    def are_parted(self, evidence: _Evidence) -> Flags:
+        """Which pairs have a dip between them."""
         is_deep = self.dips <= evidence.depth * self.peaks
         is_sure = self.peaks - self.dips > evidence.deviations * np.sqrt(self.peaks + self.dips)
-        return float(np.count_nonzero(is_deep & is_sure) / len(self.centers))
+        return is_deep & is_sure
+
+    def are_apart(self, evidence: _Evidence) -> Flags:
+        """Which centers a dip parts from each of their neighbours."""
+        are_apart = np.ones(len(self.centers), np.bool_)
+        are_apart[self.pairs[~self.are_parted(evidence)]] = False
+        return are_apart
+
+    def apart(self, evidence: _Evidence) -> float:
+        return np.count_nonzero(self.are_apart(evidence)) / len(self.centers)
+
+    def least_missed(self) -> int:
+        return int((self.losses * np.where(self.are_apart(_TO_CHOOSE), _WORTH_OF_APART, 1)).argmin())
 
 
 def resolution_of(values: Floats) -> float:
-    """The step of a feature that is read in whole steps, or else 0. A few distinct values are modes, not steps."""
-    gaps = np.diff(np.unique(values))
-    return float(gaps.min()) if len(gaps) >= _LEAST_STEPS and np.median(gaps) < 1.01 * gaps.min() else 0.0
+    """The step of a feature that is read in whole steps, or else 0. A few values that are all common are modes."""
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) < _FEW_LEVELS or (len(levels) < _MANY_LEVELS and counts[[0, -1]].min() > _TAPERED * counts.max()):
+        return 0.0
+    gaps = np.diff(levels)
+    # A change of unit, rounded again, makes some steps half as long.
+    return float(np.median(gaps)) if np.median(gaps) < 2.01 * gaps.min() else 0.0
 
 
 def choose_centers(window: Window, last: Floats, most: int, stance: Stance, pace: Pace) -> tuple[Floats, Stance]:
@@ -107,16 +128,30 @@ class _Sweep:
         first = max(min(math.ceil(_SURPLUS * most) + 1, int(window.tuples / _TUPLES_PER_CENTER)), 1)
         groups = Points(*coarsen(*window.points, min(64 + _GROUPS_PER_CENTER * first, _MOST_GROUPS)))
         self._window, self._trials = window._replace(points=groups), list[_Trial]()
+        self._joined: set[int] = set()
         centers = search(*groups, np.empty((0, len(groups.means))), first, 1e-3, _TRIALS, seed)[0]
         while len(centers) > 1:
             trial = _try(self._window, centers)
             if len(centers) <= most:
                 self._trials.append(trial)
-            centers = _settled(groups, np.delete(centers, trial.cheapest, axis=0))
+            self._add_joined(trial, most)
+            centers = _settled(groups, np.delete(centers, trial.least_missed(), axis=0))
         self.one_center = centers
 
+    def _add_joined(self, trial: _Trial, most: int) -> None:
+        """Long clusters side by side are cheaper to cut across than to keep whole, so no step of the sweep has them."""
+        if not trial.are_parted(_BEYOND_DOUBT).any():
+            return
+        labels = _components(len(trial.centers), trial.pairs[~trial.are_parted(_BEYOND_DOUBT)])
+        sizes = np.bincount(labels)
+        if 1 < len(sizes) <= min(most, len(labels) // 2) and len(sizes) not in self._joined:
+            centers = np.column_stack([np.bincount(labels, column) / sizes for column in trial.centers.T])
+            self._joined.add(len(sizes))
+            if (joined := _try(self._window, centers)).apart(_BEYOND_DOUBT) == 1:
+                self._trials.append(joined)
+
     def most_apart(self, evidence: _Evidence) -> int:
-        """The largest k at which every center is parted from its neighbour."""
+        """The largest k at which every center is parted from its neighbours."""
         return max((len(trial.centers) for trial in self._trials if trial.apart(evidence) == 1), default=1)
 
     def best(self) -> _Trial | None:
@@ -144,6 +179,14 @@ class _Sweep:
         return False
 
 
+def _components(count: int, links: Ints) -> Ints:
+    labels = list(range(count))
+    for one, other in links.tolist():
+        old, new = labels[one], labels[other]
+        labels = [new if label == old else label for label in labels]
+    return np.unique(labels, return_inverse=True)[1]
+
+
 def _settled(groups: Points, centers: Floats) -> Floats:
     return relax(*groups, centers, 0.0, _STEPS, 1e-3 / len(centers), np.inf)[0]
 
@@ -152,8 +195,9 @@ def _try(window: Window, centers: Floats) -> _Trial:
     groups, tuples, resolution = window
     table = _squared_distances(groups.means, centers)
     silhouette, radii, losses = _describe(table, groups.shares, groups.variances)
-    peaks, dips = _densities(table, groups.shares, groups.variances, centers, radii, resolution)
-    return _Trial(centers, silhouette, tuples * peaks, tuples * dips, int(losses.argmin()))
+    pairs = np.ascontiguousarray(_neighbours(_squared_distances(centers.T.copy(), centers)))
+    peaks, dips = _densities(table, groups.shares, groups.variances, centers, pairs, radii, resolution)
+    return _Trial(centers, silhouette, pairs, tuples * peaks, tuples * dips, losses)
 
 
 @summing_kernel
@@ -191,53 +235,58 @@ def _describe(table: Floats, shares: Floats, variances: Floats) -> tuple[float, 
 
 @summing_kernel
 def _densities(
-    table: Floats, shares: Floats, variances: Floats, centers: Floats, radii: Floats, resolution: Floats
+    table: Floats, shares: Floats, variances: Floats, centers: Floats, pairs: Ints, radii: Floats, resolution: Floats
 ) -> tuple[Floats, Floats]:
-    """Along a cylinder from each center to its nearest neighbour: the weight at the lighter end, and the least between.
+    """Along a cylinder between each pair of centers: the weight at the lighter end, and the least between.
 
     Within one blob or a uniform cloud there is no dip along any cylinder, however many features there are.
     Each group is smeared over its own width and the resolution, or the gaps between means would pass for dips.
     """
-    (k, n), d = table.shape, centers.shape[1]
-    peaks, dips, bands = np.zeros(k), np.zeros(k), np.empty(len(_PLACES))
+    n, d = table.shape[1], centers.shape[1]
+    peaks, dips, bands = np.zeros(len(pairs)), np.zeros(len(pairs)), np.empty(len(_PLACES))
     along, heights, narrowness = np.empty(n), np.empty(n), np.empty(n)
-    for center in range(k):
-        neighbour, squared_length = _neighbour(centers, center)
+    for pair in range(len(pairs)):
+        one, other, squared_length, blur = pairs[pair, 0], pairs[pair, 1], 0.0, 0.0
+        for j in range(d):
+            squared_length += (centers[one, j] - centers[other, j]) ** 2
+            blur += (resolution[j] * (centers[one, j] - centers[other, j])) ** 2
         if squared_length == 0:
             continue
-        inverse, blur = 1 / squared_length, 0.0
-        for j in range(d):
-            blur += (resolution[j] * (centers[center, j] - centers[neighbour, j])) ** 2 * inverse
-        squared_radius = (_CYLINDER_RADII * max(radii[center], radii[neighbour])) ** 2 + 1e-9 * squared_length
-        lengthwise, in_all = 0.0, 1e-300
+        inverse, lengthwise, in_all = 1 / squared_length, 0.0, 1e-300
+        squared_radius = (_CYLINDER_RADII * max(radii[one], radii[other])) ** 2 + 1e-9 * squared_length
         for i in range(n):
-            along[i] = 0.5 + 0.5 * (table[center, i] - table[neighbour, i]) * inverse
-            is_inside = table[center, i] - along[i] ** 2 * squared_length <= squared_radius
-            heights[i] = shares[i] * _BAND if is_inside and -0.5 < along[i] < 1.5 else 0.0
+            along[i] = 0.5 + 0.5 * (table[one, i] - table[other, i]) * inverse
+            is_inside = table[one, i] - along[i] ** 2 * squared_length <= squared_radius
+            heights[i] = shares[i] * _BAND * (is_inside & (abs(along[i] - 0.5) < 1))
             lengthwise += heights[i] * min(along[i] ** 2, (along[i] - 1) ** 2) * squared_length
-            in_all += heights[i] * min(table[center, i], table[neighbour, i])
+            in_all += heights[i] * min(table[one, i], table[other, i])
         # Groups are taken to be as long in this direction as the clusters are.
         smear = _SMEAR * max(lengthwise / in_all, 1 / d)
         for i in range(n):
-            narrowness[i] = 1 / (_BAND**2 + (smear * variances[i] + 2 * blur) * inverse)
+            narrowness[i] = 1 / (_BAND**2 + (smear * variances[i] + 2 * blur * inverse) * inverse)
             heights[i] *= math.sqrt(narrowness[i])
         for band in range(len(_PLACES)):
             weight, place = 0.0, _PLACES[band]
             for i in range(n):
                 weight += heights[i] * max(1 - (along[i] - place) ** 2 * narrowness[i], 0.0)
             bands[band] = weight
-        peaks[center], dips[center] = min(bands[0], bands[4]), min(bands[1], bands[2], bands[3])
+        peaks[pair], dips[pair] = min(bands[0], bands[4]), min(bands[1], bands[2], bands[3])
     return peaks, dips
 
 
-@inlined
-def _neighbour(centers: Floats, center: int) -> tuple[int, float]:
-    """The nearest other center, and the squared distance to it."""
-    neighbour, least = 0, np.inf
-    for other in range(len(centers)):
-        squared = 0.0
-        for j in range(centers.shape[1]):
-            squared += (centers[center, j] - centers[other, j]) ** 2
-        if other != center and squared < least:
-            neighbour, least = other, squared
-    return neighbour, least
+@kernel
+def _neighbours(squared: Floats) -> Ints:
+    """Pairs of centers: each with its nearest few, unless a third lies between them or they are much farther."""
+    k = len(squared)
+    is_pair = np.zeros((k, k), np.bool_)
+    for one in range(k):
+        left = squared[one].copy()
+        left[one] = np.inf
+        limit = _NEIGHBOURHOOD**2 * left.min()
+        for _ in range(min(_MOST_NEIGHBOURS, k - 1)):
+            other, is_clear = int(np.argmin(left)), True
+            for third in range(k):
+                is_clear &= squared[one, third] + squared[other, third] >= squared[one, other]
+            is_pair[min(one, other), max(one, other)] |= is_clear and left[other] <= limit
+            left[other] = np.inf
+    return np.argwhere(is_pair)

@@ -118,11 +118,14 @@ def _from_home(centers: Floats, radii: Floats, center: int, known: Floats, row: 
 
 
 @kernel
-def _is_in_reach(centers: Floats, radii: Floats, center: int, before: Floats, last: Floats, old: int) -> bool:
-    """A center may glide anywhere. A leap must stay as near to its home as it usually is."""
+def _may_continue(
+    centers: Floats, radii: Floats, center: int, before: Floats, last: Floats, old: int, overlap: float
+) -> bool:
+    """A center may glide anywhere. A leap must take its members along, and stay as near to its home as usual."""
     step = _apart(centers, radii, center, before, 0, last, old)
     usual = _HOME_REACH + _ROAMING_FACTOR * last[old, ROAMING]
-    return bool(step <= _GLIDE or (step <= _LEAP and _from_home(centers, radii, center, last, old) <= usual))
+    is_short_leap = step <= _LEAP and overlap >= _LEAST_SHARED
+    return bool(step <= _GLIDE or (is_short_leap and _from_home(centers, radii, center, last, old) <= usual))
 
 
 @kernel
@@ -149,8 +152,8 @@ def _best_overlaps(centers: Floats, radii: Floats, before: Floats, last: Floats,
     for center in range(k):
         most = 0.0
         for old in range(k_before):
-            overlaps = shared[center, old] >= _LEAST_SHARED * max(weights[center], old_weights[old])
-            if not (overlaps and _is_in_reach(centers, radii, center, before, last, old)):
+            overlap = shared[center, old] / max(weights[center], old_weights[old])
+            if not (overlap > 0 and _may_continue(centers, radii, center, before, last, old, overlap)):
                 shared[center, old] = 0.0
             elif shared[center, old] > most:
                 most, matches[center] = shared[center, old], old

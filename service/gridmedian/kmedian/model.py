@@ -149,7 +149,7 @@ class Model:
         self._outliers = self._outliers or scoring.Outliers()
         scores.center[rows], scores.distance[rows] = last.ids[nearest], distances
         scores.feature[rows] = self._plan.space.features_of(axes)
-        scores.outlier[rows] = self._outliers.flag(distances)
+        scores.outlier[rows] = self._outliers.flag(distances, last.stray_distance)
         scores.window_end[rows] = last.window_end
 
     def parts(self) -> dict[Name, Part]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from gridmedian.arrays import Floats
 from gridmedian.kmedian.cells import NO_FINER, as_cells, pool, reweigh, survey_weights, total_weight
+from gridmedian.kmedian.draws import DRAWS, Stratum, redraw
 from gridmedian.kmedian.frame import Frame
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.samples import SAMPLE, thin, usual_range
@@ -39,10 +40,13 @@ class Block(msgspec.Struct, frozen=True, gc=False):
     poolings: int
     squared_weight: float = 0.0
     """The sum of the squares of its tuples' weights."""
+    draws: Floats | None = None
+    """From the pooled tuples, for the sampled bound."""
 
     @property
     def nbytes(self) -> int:
-        return self.cells.nbytes + self.rows.nbytes + self.sample.nbytes + _BLOCK_OVERHEAD_BYTES
+        drawn = 0 if self.draws is None else self.draws.nbytes
+        return self.cells.nbytes + self.rows.nbytes + self.sample.nbytes + drawn + _BLOCK_OVERHEAD_BYTES
 
 
 class Chunk(msgspec.Struct, frozen=True, gc=False):
@@ -64,6 +68,8 @@ class Contents(NamedTuple):
     is_uneven: bool
     """Whether heavy cells are worth splitting further."""
     squared_weight: float
+    strata: list[Stratum]
+    """Empty unless draws are kept."""
 
 
 class Step(NamedTuple):
@@ -162,7 +168,7 @@ class Panes:
             level = block_id[0]
             too_many_cells = len(block.cells) + len(block.rows) > detail.block_budgets[level]
             if too_many_cells or len(block.sample) > detail.sample_sizes[level]:
-                self._store(block_id, self._pooled(level, block, block.rows, block.tuples, block.squared_weight))
+                self._store(block_id, self._pooled(block_id, block, block.rows, block.tuples, block.squared_weight))
         return True
 
     def _extended(self, block_id: BlockId, rows: Floats) -> Block:
@@ -177,12 +183,12 @@ class Panes:
         squared += block.squared_weight
         if len(block.rows) + len(rows) <= min(detail.block_budgets[level], detail.most_unpooled):
             rows = np.concatenate((block.rows, rows))
-            return Block(block.cells, rows, block.sample, tuples, block.density, block.poolings, squared)
-        return self._pooled(level, block, _joined([block.rows, rows]) if len(block.rows) else rows, tuples, squared)
+            return Block(block.cells, rows, block.sample, tuples, block.density, block.poolings, squared, block.draws)
+        return self._pooled(block_id, block, _joined([block.rows, rows]) if len(block.rows) else rows, tuples, squared)
 
-    def _pooled(self, level: int, block: Block, rows: Floats, tuples: int, squared_weight: float) -> Block:
+    def _pooled(self, block_id: BlockId, block: Block, rows: Floats, tuples: int, squared_weight: float) -> Block:
         """The block's cells and these rows, within the level's budget."""
-        plan, detail = self._plan, self._plan.details[self.coarseness]
+        plan, detail, level = self._plan, self._plan.details[self.coarseness], block_id[0]
         recent = thin(plan.no_rows, 0, rows, SAMPLE) if len(rows) else block.sample
         self.frame = self.frame or plan.scaling.revise(None, *usual_range(recent, plan.stray_rules, tuples))
         lattice = plan.scaling.pane_lattice(self.frame, recent, plan.stray_rules, tuples)
@@ -193,7 +199,11 @@ class Panes:
         pooled = tuples - len(rows) if block.poolings else 0
         sample = thin(block.sample, pooled, rows, detail.sample_sizes[level])
         density = self.depths[level] - log_volume(lattice.unit)
-        return Block(cells, plan.no_rows, sample, tuples, density, block.poolings + 1, squared_weight)
+        draws = None
+        if plan.keeps_draws:
+            size = min(DRAWS, detail.block_budgets[level])
+            draws = redraw(_stratum(block), rows, size, (*block_id, block.poolings))
+        return Block(cells, plan.no_rows, sample, tuples, density, block.poolings + 1, squared_weight, draws)
 
     def _store(self, block_id: BlockId, block: Block) -> None:
         if (old := self.blocks.get(block_id)) is None:
@@ -233,7 +243,7 @@ class Panes:
         rows, count = _joined([block.rows for block in blocks]), sum([block.tuples for block in blocks])
         sample = rows if len(rows) <= 4 * SAMPLE else thin(plan.no_rows, 0, rows, 2 * SAMPLE)
         if not (pooled := [block for block in blocks if block.poolings]):
-            return Contents(plan.no_cells, rows, sample, count, math.inf, 0, self.is_uneven, squared)
+            return Contents(plan.no_cells, rows, sample, count, math.inf, 0, self.is_uneven, squared, [])
         coarser, density = 0, math.inf
         for block in sorted(pooled, key=lambda block: block.density):
             coarser += block.tuples
@@ -242,7 +252,8 @@ class Panes:
                 break
         cells, samples, poolings = zip(*((block.cells, block.sample, block.poolings) for block in pooled), strict=True)
         sample = _joined([*samples, sample])
-        return Contents(_joined([*cells]), rows, sample, count, density, max(poolings), self.is_uneven, squared)
+        strata = list(map(_stratum, pooled)) if plan.keeps_draws else []
+        return Contents(_joined([*cells]), rows, sample, count, density, max(poolings), self.is_uneven, squared, strata)
 
     def parts(self) -> dict[Name, Part]:
         """A block's name is its level and index."""
@@ -257,10 +268,16 @@ class Panes:
                 block = _with_counts(parts.take(name, Block), plan.d)
                 cells, rows = _shaped(block.cells, plan.no_cells), _shaped(block.rows, plan.no_rows)
                 sample = _shaped(block.sample, plan.no_rows)
+                if block.draws is not None:
+                    _shaped(block.draws, plan.no_centers)
                 self._store((name[0], name[1]), msgspec.structs.replace(block, cells=cells, rows=rows, sample=sample))
         while chunk := parts.take_if_there(("inbox", len(self._inbox)), Chunk):
             self._note_waiting(_shaped(chunk.rows, plan.no_rows))
             self._inbox.append(chunk)
+
+
+def _stratum(block: Block) -> Stratum:
+    return Stratum(total_weight(block.cells), block.draws)
 
 
 def _scaled(block: Block, factor: float) -> Block:
@@ -269,7 +286,8 @@ def _scaled(block: Block, factor: float) -> Block:
     cells, rows, sample = block.cells, reweigh(block.rows, factor, 0), block.sample
     if block.poolings:
         cells, sample = reweigh(cells, factor, d), reweigh(sample, factor, 0)
-    return Block(cells, rows, sample, block.tuples, block.density, block.poolings, block.squared_weight * factor**2)
+    squared = block.squared_weight * factor**2
+    return Block(cells, rows, sample, block.tuples, block.density, block.poolings, squared, block.draws)
 
 
 def _with_counts(block: Block, d: int) -> Block:

@@ -17,6 +17,7 @@ from gridmedian.kmedian.windows import FANOUT, Windows
 from gridmedian.zones import instant_of
 
 _INBOX_BUDGETS = 8
+_LEAST_SAMPLED_FEATURES = 4
 _FADES_IN_VIEW = 6
 _MAX_INBOX = 65_536
 # Fewer cells or sampled rows than these would no longer place the centers, or show a feature's range.
@@ -48,6 +49,7 @@ class Plan:
         self.space, self.day_zone = space, day_zone
         self.radius, self.d, self.scaling = space.radius, space.d, space.scaling
         self.stray_rules = self.scaling.stray_rules(parameters.strays, self.radius)
+        self.keeps_draws = bool(parameters.certify) and self.d >= _LEAST_SAMPLED_FEATURES
         self.timed = parameters.window.timed
         self.windows = Windows(parameters.window.length, parameters.stride.length, has_levels=not parameters.season)
         season = parameters.season.length if parameters.season else 0

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gridmedian.arrays import Floats, kernel, summing_kernel, variable
+from gridmedian.arrays import Floats, Ints, kernel, summing_kernel, variable
 
 
 class Points(NamedTuple):
@@ -76,40 +76,49 @@ def _describe(table: Floats, start: int, stop: int, group: Floats) -> tuple[floa
 
 
 @kernel
-def _partition(table: Floats, start: int, stop: int, feature: int, cut: float, strays: NDArray[np.uint32]) -> int:
+def _partition(table: Floats, start: int, stop: int, feature: int, cut: float, misplaced: NDArray[np.uint32]) -> int:
     """Move the columns at or below the cut to the front, without a branch on the data."""
     middle = start
     for i in range(np.uint64(start), np.uint64(stop)):
         middle += table[feature, i] <= cut
-    left, right = np.uint64(0), np.uint64(len(strays) // 2)
+    left, right = np.uint64(0), np.uint64(len(misplaced) // 2)
     for i in range(np.uint64(start), np.uint64(middle)):
-        strays[left] = i
+        misplaced[left] = i
         left += np.uint64(table[feature, i] > cut)
     for i in range(np.uint64(middle), np.uint64(stop)):
-        strays[right] = i
+        misplaced[right] = i
         right += np.uint64(table[feature, i] <= cut)
     for j in range(len(table)):
         for pair in range(np.int64(left)):
-            a, b = strays[pair], strays[np.uint64(len(strays) // 2 + pair)]
+            a, b = misplaced[pair], misplaced[np.uint64(len(misplaced) // 2 + pair)]
             table[j, a], table[j, b] = table[j, b], table[j, a]
     return middle
 
 
 @kernel
 def coarsen(means: Floats, shares: Floats, variances: Floats, size: int) -> tuple[Floats, Floats, Floats]:
-    """Regroup into at most `size` cells, always splitting the one with the most share × deviation.
+    """Regroup into at most `size` cells."""
+    if len(shares) <= size:
+        return means, shares, variances
+    _, _, means, shares, variances = split(means, shares, variances, size)
+    return means, shares, variances
 
-    Unlike a lattice, this spends cells where the weight is. Neighbours stay close in the output's order.
+
+@kernel
+def split(means: Floats, shares: Floats, variances: Floats, size: int) -> tuple[Floats, Ints, Floats, Floats, Floats]:
+    """Into at most `size` groups, always splitting the one with the most share × deviation.
+
+    Unlike a lattice, this spends groups where the weight is. Neighbours stay close in the output's order.
+    Returns the cells in that order, as rows of means, shares and variances; where each group starts, and the last
+    ends; and the groups as points.
     """
     d, n = means.shape
-    if n <= size:
-        return means, shares, variances
     table = np.empty((d + 2, n))
     for i in range(n):
         for j in range(d):
             table[j, i] = means[j, i]
         table[d, i], table[d + 1, i] = shares[i], variances[i]
-    groups, strays = np.empty((size, d + 2)), np.empty(2 * n + 2, np.uint32)
+    groups, misplaced = np.empty((size, d + 2)), np.empty(2 * n + 2, np.uint32)
     starting_at = np.full(n, -1)
     starting_at[0], count = 0, 1
     first = variable(0)
@@ -117,19 +126,21 @@ def coarsen(means: Floats, shares: Floats, variances: Floats, size: int) -> tupl
     queue = [(-need, first, n, feature)]
     while count < size and len(queue) and queue[0][0] < 0:
         _, start, stop, feature = heapq.heappop(queue)
-        middle = _partition(table, start, stop, feature, groups[starting_at[start], feature], strays)
+        middle = _partition(table, start, stop, feature, groups[starting_at[start], feature], misplaced)
         if start < middle < stop:
             starting_at[middle] = count
             count += 1
             for low, high in ((start, middle), (middle, stop)):
                 need, feature = _describe(table, low, high, groups[starting_at[low]])
-                heapq.heappush(queue, (-need, low, high, feature))
+                if need > 0:
+                    heapq.heappush(queue, (-need, low, high, feature))
     means, shares, variances = np.empty((d, count)), np.empty(count), np.empty(count)
-    place = 0
-    for group in starting_at:
+    starts, place = np.full(count + 1, n), 0
+    for start in range(n):
+        group = starting_at[start]
         if group >= 0:
             for j in range(d):
                 means[j, place] = groups[group, j]
-            shares[place], variances[place] = groups[group, d], groups[group, d + 1]
+            starts[place], shares[place], variances[place] = start, groups[group, d], groups[group, d + 1]
             place += 1
-    return means, shares, variances
+    return table, starts, means, shares, variances

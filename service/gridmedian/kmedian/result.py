@@ -1,7 +1,7 @@
 """What one window yields. schemas/result.avsc describes each field."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from gridmedian.arrays import Floats, Ints
 from gridmedian.kmedian.proof import certified_ratio
@@ -59,7 +59,12 @@ class Result:
 
     @property
     def certified_ratio(self) -> float | None:
-        return certified_ratio(self.cost_upper, self.optimum_lower)
+        """By the better of the two lower bounds. `certified_by` says which."""
+        return certified_ratio(self.cost_upper, self.optimum_lower, self.optimum_lower_sampled)
+
+    @property
+    def certified_by(self) -> Literal["optimum_lower", "optimum_lower_sampled"]:
+        return "optimum_lower" if self.optimum_lower_sampled is None else "optimum_lower_sampled"
 
     def to_record(self) -> dict[str, Any]:
         """The Avro record, which is also the JSON line."""

@@ -12,6 +12,10 @@ SAMPLE = 1024
 _TRIMMED_SHARE = 0.005
 _ROWS_PER_TRIMMED, _FEW_TRIMMED = 32, 3
 _LEAST_TO_TRIM = 8
+# Fewer rows of a sample than this may lie close together by chance.
+_FEW_PICKS = 6
+# A value this many times farther than any other is no position of a switch.
+_NO_SWITCH = 100
 _CORE_SAMPLE = 128
 # A sample may show more strays than the window has.
 _SAMPLING_MARGIN = 0.075
@@ -80,7 +84,8 @@ def usual_range(rows: Floats, rules: strays.Rules | None = None, tuples: int = 0
     core_low, core_high, has_tails = _core(sample, rules.budget + _SAMPLING_MARGIN, low, span)
     if not has_tails:
         return low, span
-    labels = strays.label_far(_as_cells(sample, tuples), core_low, core_high, rules, tuples)
+    few = max(strays.least_cluster(tuples), _FEW_PICKS * tuples / SAMPLE)
+    labels = strays.label_far(_as_cells(sample, tuples), core_low, core_high, rules, few)
     return (low, span) if labels is None else _range(sample.compress(labels == strays.KEPT, axis=1), rows)
 
 
@@ -120,7 +125,7 @@ def _trimmed(values: Floats, rank: int) -> tuple[float, float]:
 def _far_but_usual(values: Floats, flat: float) -> float:
     """Of a feature that nearly always has one value, such as rain: its second farthest, as the farthest may be a code.
 
-    With fewer than three other values it is a switch, and this is the farthest.
+    With fewer than three other values it is likely a switch, and this is the farthest.
     """
     first = second = third = flat
     for value in values:
@@ -130,7 +135,14 @@ def _far_but_usual(values: Floats, flat: float) -> float:
             second, third = value, second
         elif abs(value - flat) > abs(third - flat) and value != first and value != second:
             third = value
-    return first if third == flat else second
+    if second == flat:
+        return first if abs(first - flat) <= _flat_margin(flat) else flat
+    return first if third == flat and abs(first - flat) < _NO_SWITCH * abs(second - flat) else second
+
+
+@inlined
+def _flat_margin(value: float) -> float:
+    return strays.GAP * strays.FLAT_WIDTH * abs(value) or np.inf
 
 
 @kernel
@@ -153,7 +165,7 @@ def _range(sample: Floats, rows: Floats) -> tuple[Floats, Floats]:
         low = high = sample[j, 0]
         if size >= _LEAST_TO_TRIM:
             low, high = _least(sample[j], 1.0, trimmed), -_least(sample[j], -1.0, trimmed)
-        margin = high - low if high > low else np.inf
+        margin = high - low or _flat_margin(low)
         floor, ceiling = low - margin, high + margin
         for i in range(len(rows)):
             if floor <= rows[i, 1 + j] <= ceiling:
@@ -176,7 +188,8 @@ def unflatten(low: Floats, span: Floats, cells: Floats, rows: Floats) -> None:
             least = most = low[j]
             for items in (cells, rows):
                 for i in range(len(items)):
-                    least, most = min(least, items[i, 1 + j]), max(most, items[i, 1 + j])
+                    if abs(items[i, 1 + j] - low[j]) <= _flat_margin(low[j]):
+                        least, most = min(least, items[i, 1 + j]), max(most, items[i, 1 + j])
             low[j], span[j] = least, _span(least, most)
 
 

@@ -44,9 +44,10 @@ class Outliers:
         bins = np.flatnonzero(self._history)
         return StoredDistances(self._threshold, bins, self._history[bins], self._yardstick)
 
-    def flag(self, distances: Floats) -> Flags | int:
+    def flag(self, distances: Floats, stray_distance: float) -> Flags | int:
+        """Strays are no part of what is usual. If they were, a common code would hide every other outlier."""
         relative = distances / (self._yardstick or 1.0)
-        _remember(self._history, relative, self._threshold)
+        _remember(self._history, relative[distances < stray_distance], self._threshold)
         return UNKNOWN if math.isnan(self._threshold) else relative > self._threshold
 
     def follow(self, cost: float, tuples: int, is_rescaled: bool, rate: float) -> None:

@@ -323,7 +323,9 @@ def search(
             centers, cost = relax(means, shares, variances, centers, 0.0, steps, tolerance, np.inf)
             continue
         # Arya et al. name k swaps whose savings sum to at least cost − 5 × optimum.
-        floor, improved = max(floor, (cost - k * saving) / 5), False
+        # `cost` is from before the centers' last step, which may have saved much, so it is measured again.
+        exact = (shares * _two_nearest(means, variances, centers)[1]).sum()
+        floor, improved = max(floor, (exact - k * saving) / 5), False
         while trials > 0 and k > 1 and not (improved and trials % 16 == 0):
             trials -= 1
             trial = centers.copy()

@@ -104,7 +104,10 @@ class KMedianParameters(BaseModel):
         None, ge=1, le=MAX_CELLS, description="The most cells in a window. Default: by k and the features."
     )
     grid: bool = Field(True, description="Without the grid, local search runs on the raw tuples, slowly.")
-    certify: bool = Field(False, description="Spend time on a tight optimum_lower.")
+    certify: bool | None = Field(
+        None,
+        description="Spend more time on a tight proof, or with --no-certify none on any. Default: a quick proof.",
+    )
     effort: int = Field(1, ge=1, le=1000, description="Multiplies the time spent searching for better centers.")
     stability: float | None = Field(
         None,

@@ -14,17 +14,21 @@ KEPT = -1
 """The label of a cell that is in no group of strays."""
 GAP = 2.0
 """A value is far if this many times the width of all the others lies between it and them."""
+FLAT_WIDTH = 10.0
+"""Of a feature that has one value, in that value."""
 MAX_REPORTED = 8
 
 # Far cells are one group if they lie this close together, relative to how far out they are.
 _SAME_GROUP = 0.25
 _MAX_GROUPS = 256
-# A group is a cluster if it is this tight, or has this much of the far weight. Scattered junk is neither.
-_TIGHT, _DOMINANT = 0.05, 1 / 3
+# What lies between so many deviations from a group is around it. The limits are for the group, then a wider one.
+_INSIDE, _AROUND, _MOST_AROUND = 2.5, 8.0, (0.15, 0.08)
+# Junk can be alone by chance. So a small group must also be this tight, or have this much of the far weight.
+_BEYOND_CHANCE, _TIGHT, _DOMINANT = 5, 0.02, 0.8
 _NOWHERE = 1e120  # How far 0°, 0° counts as.
-_REPEATED = 0.75
+_ONE_VALUE, _TWO_VALUES = 0.75, 0.99
 # Zero is what a machine reads when it is off. It is a code only if it is rare and absurdly far, in widths.
-_COMMON_ZERO, _ABSURD_ZERO = 0.02, 100
+_COMMON_ZERO, _ABSURD_ZERO = 0.02, 200
 
 
 class Rules(NamedTuple):
@@ -42,14 +46,14 @@ def least_cluster(tuples: int) -> float:
     return max(min(max(0.02 * tuples, 3.0), 8.0), 0.001 * tuples)
 
 
-def label_far(cells: Floats, low: Floats, high: Floats, rules: Rules, tuples: int) -> Ints | None:
+def label_far(cells: Floats, low: Floats, high: Floats, rules: Rules, few: float) -> Ints | None:
     """Each cell's group of strays, farthest first, or None if there are none. `low` to `high` is known to be sound."""
-    labels = _label_far(cells, low, high, rules.scale, rules.least_width, rules.radius, least_cluster(tuples))
+    labels = _label_far(cells, low, high, rules.scale, rules.least_width, rules.radius, few)
     return labels if len(labels) else None
 
 
 def far_within_budget(cells: Floats, low: Floats, high: Floats, rules: Rules, tuples: int) -> Ints | None:
-    if not rules.budget or (labels := label_far(cells, low, high, rules, tuples)) is None:
+    if not rules.budget or (labels := label_far(cells, low, high, rules, least_cluster(tuples))) is None:
         return None
     labels, has_any = within_budget(labels, cells, rules.budget)
     return labels if has_any else None
@@ -145,32 +149,68 @@ def _clusters(cells: Floats, far: Ints, excess: Floats, groups: Ints, count: int
     d, total = excess.shape[1], 0.0
     for cell in range(len(cells)):
         total += cells[cell, 0]
-    shares, tuples, squares, sums = np.zeros(count), np.zeros(count), np.zeros(count), np.zeros((count, d))
+    shares, tuples, is_code = np.zeros(count), np.zeros(count), np.zeros(count, np.bool_)
     for member in range(len(far)):
-        group, share = groups[member], cells[far[member], 0] / total
-        shares[group] += share
-        tuples[group] += cells[far[member], 1 + 2 * d]
-        for j in range(d):
-            sums[group, j] += share * excess[member, j]
-            squares[group] += share * excess[member, j] ** 2
-    is_cluster, rivals = np.zeros(count, np.bool_), 0.0
+        shares[groups[member]] += cells[far[member], 0] / total
+        tuples[groups[member]] += cells[far[member], 1 + 2 * d]
     for group in range(count):
-        is_code = tuples[group] >= few and _is_code(cells, far, excess, groups, group, shares[group], radius)
-        is_cluster[group] = tuples[group] >= few and not is_code
-        rivals += 0.0 if is_code else shares[group]
+        is_code[group] = tuples[group] >= few and _is_code(cells, far, excess, groups, group, shares[group], radius)
+    weights, is_cluster = np.empty(len(far)), np.zeros(count, np.bool_)
+    for member in range(len(far)):
+        weights[member] = 0.0 if is_code[groups[member]] else cells[far[member], 0]
     for group in range(count):
-        length = 0.0  # of the group's mean, squared
-        for j in range(d):
-            length += (sums[group, j] / shares[group]) ** 2
-        is_tight = squares[group] / shares[group] - length <= _TIGHT**2 * length
-        is_cluster[group] &= is_tight or shares[group] >= _DOMINANT * rivals
+        if tuples[group] >= few and not is_code[group]:
+            is_cluster[group] = _stands_out(excess, weights, groups == group, tuples[group] >= _BEYOND_CHANCE * few)
     return is_cluster
 
 
 @kernel
+def _stands_out(excess: Floats, weights: Floats, is_member: Flags, is_large: bool) -> bool:
+    """Whether there is next to nothing around a group, or around a wider one in its place. Junk has more junk there."""
+    for most_around in _MOST_AROUND:
+        middle, weight, squares = np.zeros(excess.shape[1]), 0.0, np.zeros(len(excess))
+        for i in range(len(excess)):
+            weight += weights[i] * is_member[i]
+            for j in range(len(middle) if is_member[i] and weight else 0):
+                middle[j] += (excess[i, j] - middle[j]) * (weights[i] / weight)
+        variance, length = 0.0, 0.0
+        for j in range(len(middle)):
+            length += middle[j] ** 2
+            for i in range(len(excess)):
+                squares[i] += (excess[i, j] - middle[j]) ** 2
+        for i in range(len(excess)):
+            variance += weights[i] / weight * squares[i] if is_member[i] else 0.0
+        around = 0.0
+        for i in range(len(excess)):
+            around += weights[i] if _INSIDE**2 * variance < squares[i] <= _AROUND**2 * variance else 0.0
+            is_member[i] = squares[i] <= (2 * _SAME_GROUP) ** 2 * length
+        is_alone = around <= most_around * weight and variance <= _SAME_GROUP**2 * length
+        if is_alone and (is_large or variance <= _TIGHT**2 * length or weight >= _DOMINANT * weights.sum()):
+            return True
+    return False
+
+
+@kernel
 def _is_code(cells: Floats, far: Ints, excess: Floats, groups: Ints, group: int, share: float, radius: float) -> bool:
-    """Whether most of a group has one and the same value, which Boyer and Moore's vote finds if it has."""
+    """Whether most of a group has one and the same value."""
     d, members = excess.shape[1], [member for member in range(len(far)) if groups[member] == group]
+    leader, repeated, total = _most_repeated(cells, far, excess, members)
+    others = [member for member in members if not _is_same(cells, far, excess, member, leader)]
+    # Devices may have two codes side by side, such as 32766 and 32767.
+    second = _most_repeated(cells, far, excess, others)[1] if len(others) else 0.0
+    has_zero, farthest = False, 0.0
+    for j in range(0 if radius else d):
+        has_zero |= excess[leader, j] != 0 and cells[far[leader], 1 + j] == 0
+        farthest = max(farthest, abs(excess[leader, j]))
+    if has_zero and (share >= _COMMON_ZERO or farthest < _ABSURD_ZERO):
+        return False
+    is_repeated = repeated >= _ONE_VALUE * total or repeated + second >= _TWO_VALUES * total
+    return bool(is_repeated or excess[leader, 0] == _NOWHERE)
+
+
+@kernel
+def _most_repeated(cells: Floats, far: Ints, excess: Floats, members: list[int]) -> tuple[int, float, float]:
+    """By Boyer and Moore's vote, the member whose value most of the weight has, if any; that weight; and all of it."""
     leader, lead = members[0], 0.0
     for member in members:
         weight = cells[far[member], 0]
@@ -181,13 +221,7 @@ def _is_code(cells: Floats, far: Ints, excess: Floats, groups: Ints, group: int,
     for member in members:
         total += cells[far[member], 0]
         repeated += cells[far[member], 0] if _is_same(cells, far, excess, member, leader) else 0.0
-    has_zero, farthest = False, 0.0
-    for j in range(0 if radius else d):
-        has_zero |= excess[leader, j] != 0 and cells[far[leader], 1 + j] == 0
-        farthest = max(farthest, abs(excess[leader, j]))
-    if has_zero and (share >= _COMMON_ZERO or farthest < _ABSURD_ZERO):
-        return False
-    return bool(repeated >= _REPEATED * total or excess[leader, 0] == _NOWHERE)
+    return leader, repeated, total
 
 
 @kernel
@@ -203,7 +237,7 @@ def _is_same(cells: Floats, far: Ints, excess: Floats, member: int, other: int) 
 
 @kernel
 def _widths(low: Floats, high: Floats, scale: Floats, least: Floats) -> Floats:
-    """Infinite for a flat feature, where nothing says what is far."""
+    """A flat feature has only its value to say what is far, and if that is 0, nothing is."""
     widths, widest = np.empty(len(low)), 0.0
     for j in range(len(low)):
         widths[j] = max(high[j] - low[j], least[j])
@@ -211,7 +245,7 @@ def _widths(low: Floats, high: Floats, scale: Floats, least: Floats) -> Floats:
             widest = max(widest, widths[j] / scale[j])
     for j in range(len(low)):
         width = widths[j] if np.isnan(scale[j]) else widest * scale[j]
-        widths[j] = width if width > 0 else np.inf
+        widths[j] = width or FLAT_WIDTH * abs(low[j]) or np.inf
     return widths
 
 

@@ -8,18 +8,19 @@ import numpy as np
 
 from gridmedian.arrays import Floats, Ints, kernel
 from gridmedian.kmedian import change, geo, identity, members
-from gridmedian.kmedian.bounds import mean_magnitude, widen
-from gridmedian.kmedian.certify import certified_lower
+from gridmedian.kmedian.certificate.window import prove
 from gridmedian.kmedian.change import Occupancy, Territories
 from gridmedian.kmedian.fit import Fit
 from gridmedian.kmedian.identity import NEW, Catalogue
-from gridmedian.kmedian.members import EXACT_CELL, MEDIAN, P90, WEIGHT
+from gridmedian.kmedian.members import COUNT, EXACT_CELL, MEDIAN, P90, WEIGHT
 from gridmedian.kmedian.panes import Contents
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.points import standardise
 from gridmedian.kmedian.result import Result, Stray
 from gridmedian.kmedian.search import assign
 from gridmedian.kmedian.strays import MAX_REPORTED
+
+_FEW_MEMBERS = 50
 
 
 class Published(msgspec.Struct, frozen=True):
@@ -32,6 +33,8 @@ class Published(msgspec.Struct, frozen=True):
     clusters: Floats | None = None
     """As identity.py describes them."""
     territories: Territories | None = None
+    stray_distance: float = math.inf
+    """Half of that from the centers to the nearest strays."""
 
     @property
     def nbytes(self) -> int:
@@ -68,7 +71,7 @@ def summarise(
     memory: Memory,
 ) -> tuple[Result, Memory]:
     solved, scale, last = fit.solved, fit.frame.scale, memory.last
-    lower, upper = _bounds(plan, contents, fit)
+    lower, sampled, upper = prove(plan, contents, fit, window)
     arranged = _Arranged(
         *_arrange(solved.members, solved.solution.centers, solved.nearest, solved.cells, fit.origin, scale)
     )
@@ -101,6 +104,7 @@ def summarise(
         cost_upper=upper,
         optimum_lower=lower,
         strays=[] if fit.strays is None else _reported(plan, fit.strays, scale, weight),
+        optimum_lower_sampled=sampled,
         holdout_cost=holdout_cost,
         shift=arrivals.shift if arrivals else 0.0,
         returned=[own for own in appeared if own < memory.next_id],
@@ -111,14 +115,21 @@ def summarise(
     )
     occupancy = Occupancy(*spread, weight**2 / contents.squared_weight)
     published = Published(
-        heading.window_end, arranged.centers, ids, scale, names.clusters, Territories(limits, occupancy)
+        heading.window_end,
+        arranged.centers,
+        ids,
+        scale,
+        names.clusters,
+        Territories(limits, occupancy),
+        _stray_distance(fit),
     )
     return result, Memory(published, _catalogue_of(names.catalogue, memory), names.next_id)
 
 
 def _name(plan: Plan, fit: Fit, arranged: "_Arranged", cost: float, window: int, memory: Memory) -> identity.Names:
-    # A center with few members has no radius to speak of, so none counts as less than the cost.
-    radii = np.maximum(arranged.members[MEDIAN], cost)[:, None] * fit.frame.scale
+    # A center with few members has no radius to speak of, so the cost stands in for it.
+    least = cost * _FEW_MEMBERS / np.maximum(arranged.members[COUNT], _FEW_MEMBERS)
+    radii = np.maximum(arranged.members[MEDIAN], least)[:, None] * fit.frame.scale
     if len(plan.features) > 2:  # Radii grow with every feature, and the distance that parts two clusters does not.
         radii *= math.sqrt(2 / len(plan.features))
     points, seen = fit.solved.points, identity.Sighting(arranged.centers, radii, window)
@@ -153,6 +164,13 @@ def after_empty(plan: Plan, memory: Memory, window: int) -> Memory:
     return Memory(None, _catalogue_of(identity.revised(catalogue, last, plan.no_clusters), memory), memory.next_id)
 
 
+def _stray_distance(fit: Fit) -> float:
+    if fit.strays is None:
+        return math.inf
+    means = (fit.strays[:, 1:-1] - fit.origin) / fit.frame.scale
+    return math.sqrt(assign(means.T.copy(), fit.solved.solution.centers)[1].min()) / 2
+
+
 def _holdout_cost(fit: Fit, arrivals: change.Arrivals) -> float | None:
     """In this result's scale, and without its strays."""
     origin, scale = fit.origin, fit.frame.scale
@@ -165,14 +183,6 @@ def _holdout_cost(fit: Fit, arrivals: change.Arrivals) -> float | None:
     own = fit.solved.solution.centers
     is_kept = assign(means, np.vstack((own, (fit.strays[:, 1:-1] - origin) / scale)))[0] < len(own)
     return float(np.average(distances[is_kept], weights=shares[is_kept])) if is_kept.any() else None
-
-
-def _bounds(plan: Plan, contents: Contents, fit: Fit) -> tuple[float, float]:
-    solved, lower = fit.solved, fit.solved.solution.lower
-    if plan.parameters.certify:
-        lower = max(lower, certified_lower(*solved.points, solved.solution.centers, fit.k))
-    magnitude = mean_magnitude(solved.cells, solved.points.shares, fit.origin, fit.frame.scale)
-    return widen(lower, solved.upper, magnitude, contents.poolings + 1, contents.tuples, plan.d)
 
 
 def summarise_empty(plan: Plan, heading: Heading, last: Published | None) -> Result:

@@ -42,7 +42,9 @@ _GAUGES = {
     "cost": "The last window's cost on its cells.",
     "cost_upper": "A proven upper bound on the centers' cost.",
     "optimum_lower": "A proven lower bound on the best possible cost.",
-    "certified_ratio": "cost_upper / optimum_lower, where the latter is above zero.",
+    "optimum_lower_sampled": "A lower bound from a sample, where that is the better one.",
+    "certified_ratio": "cost_upper over the better lower bound, where that is above zero.",
+    "certified_by_sample": "1 if certified_ratio rests on the sampled bound, and 0 if on the certain one.",
     "holdout_cost": "The mean distance from the last step's new tuples to the centers from before it.",
     "shift": "The share of weight that moved in the last step, or 0 if noise explains it.",
     "stray_share": "The share of the last window's weight that was set aside as strays.",
@@ -205,7 +207,9 @@ def _kmedian_samples(record: dict[str, Any], labels: dict[str, str]) -> Iterator
     yield "centers", labels, len(record["centers"])
     yield "window_tuples", labels, record["count"]
     yield "grid_capped", labels, record["capped"]
-    yield "certified_ratio", labels, certified_ratio(record["cost_upper"], record["optimum_lower"])
+    yield "optimum_lower_sampled", labels, (sampled := record["optimum_lower_sampled"])
+    yield "certified_ratio", labels, certified_ratio(record["cost_upper"], record["optimum_lower"], sampled)
+    yield "certified_by_sample", labels, sampled is not None
     for ranked, center in _ranked(record["centers"], labels):
         yield from ((f"center_{name}", ranked, center[name]) for name in ("id", "weight", "share", "radius", "drift"))
         yield from _by_feature("center_position", ranked, center["position"])

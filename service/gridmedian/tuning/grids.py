@@ -84,7 +84,7 @@ def with_parameters(job: Job, **changes: Any) -> Job:
 
 def whole_result(job: Job, history: Batch, **changes: Any) -> Result:
     """Of all these tuples as one window."""
-    unset = dict.fromkeys(("step", "fade", "season", "omega", "max_omega"))
+    unset = dict.fromkeys(("step", "fade", "season", "omega", "max_omega")) | {"certify": False}
     job = with_parameters(job, **unset | {"window": Span(len(history), timed=False)} | changes)
     [result] = Pipeline(job, history.names).update(history).results["kmedian"]
     return cast(Result, result)

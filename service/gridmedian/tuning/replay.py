@@ -145,7 +145,7 @@ class Replay:
         return Outcome(candidate, sum(totals.values()) / sum(weights.values()), by_key)
 
     def _results(self, history: KeyHistory, start: int, candidate: Candidate) -> list[Result]:
-        changes: dict[str, Any] = vars(candidate) | {"step": self._step}
+        changes: dict[str, Any] = vars(candidate) | {"step": self._step, "certify": False}
         job = with_parameters(self._job, **changes)
         job = replace(job, stream=job.stream.model_copy(update={"max_ahead": "none"}))
         begin = (start - candidate.window.length) // self._step.length * self._step.length

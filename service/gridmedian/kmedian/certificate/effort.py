@@ -1,0 +1,45 @@
+"""Budgets of work. They count operations, not seconds, so that results repeat exactly.
+
+The numbers were tuned on the real sets of benchmarks/guarantee.py, for its ratios at the least time.
+"""
+
+from typing import NamedTuple
+
+MAX_SEARCH_DIMENSIONS = 12
+# In many dimensions, less work than this proves nothing.
+_LEAST_USEFUL_WORK = 100_000
+
+
+class Effort(NamedTuple):
+    groups: int
+    sites: int
+    steps: tuple[int, ...]
+    """Of pricing, in each round."""
+    tolerance: float
+    """As a share of the cost: less than this is not worth more boxes."""
+    box_work: int
+    """Evaluations of a group, in each round. With none, only the bound on means is tried."""
+
+
+def quick(features: int, k: int, tuples: int) -> Effort:
+    """About as much as the step itself takes."""
+    if features <= 2:
+        groups, work = min(64 + 20 * k, 4096), min(40_000 * k, 500 * tuples, 2_000_000)
+        return Effort(groups, groups // 2, (20,), 0.02, work)
+    if features == 3:
+        groups, work = min(240 + 70 * k, 4096), min(200_000 * k, 500 * tuples, 4_000_000)
+        return Effort(groups, groups // 3 + 32, (20,), 0.02, work)
+    work = min(20 * tuples, 1_000_000)
+    if features > MAX_SEARCH_DIMENSIONS or work < _LEAST_USEFUL_WORK:
+        return Effort(384, 384, (12,), 0.0, 0)
+    groups = min(100 + 25 * k, 1024)
+    return Effort(groups, groups // 2, (20,), 0.05, work)
+
+
+def tight(features: int, k: int, tuples: int) -> Effort:
+    if features <= 2:
+        return Effort(min(200 + 100 * k, 16_384), min(100 + 25 * k, 4096), (30, 15), 0.008, min(k, 100) * 400_000)
+    if features == 3:
+        return Effort(min(200 + 400 * k, 16_384), min(100 + 50 * k, 4096), (25, 15), 0.012, min(k, 40) * 1_000_000)
+    work = 0 if features > MAX_SEARCH_DIMENSIONS else min(10_000 * tuples, 30_000_000)
+    return Effort(2000, 1000, (30,), 0.02, work)
