@@ -27,7 +27,7 @@ def in_metres(degrees):
 
 
 def replay(points, times, k=20, **settings):
-    return StreamingKMedian(k, geo=True, **settings).update(points, time=times)
+    return StreamingKMedian(k, geo=True, certify=False, **settings).update(points, time=times)
 
 
 def holdout():

@@ -13,9 +13,11 @@ WEEK = np.timedelta64(7, "D")
 def vehicles(**settings):
     """Twenty stations from the last hour's pickups, every five minutes."""
     pickups = read("uber_nyc_2014_04")
-    model = StreamingKMedian(20, geo=True, window="1h", step="5m", **settings)
+    model = StreamingKMedian(20, geo=True, window="1h", step="5m", certify=False, **settings)
     results = model.update(matrix(pickups.select("lat", "lon")), time=pickups["time"].to_numpy())
-    return sum(len(result.appeared) for result in results[12:]) / sum(len(result.ids) for result in results[12:])
+    return sum(len(result.appeared) - len(result.returned) for result in results[12:]) / sum(
+        len(result.ids) for result in results[12:]
+    )
 
 
 def operating_modes(**settings):
@@ -23,11 +25,12 @@ def operating_modes(**settings):
     readings = read("household_power")
     times = readings["time"].to_numpy()
     count = int(times.searchsorted(times[0] + np.timedelta64(60, "D")))
-    model = StreamingKMedian(4, window="7d", step="1h", score=True, **settings)
+    model = StreamingKMedian(4, window="7d", step="1h", score=True, certify=False, **settings)
     results = model.update(matrix(readings.drop("time").head(count)), time=times[:count])
     settled = (times[0] + WEEK).astype("datetime64[ms]").astype(np.int64)
     flags = model.scores.outlier[model.scores.batch.time >= settled]
-    return sum(len(result.appeared) for result in results if result.window_end > settled), float(np.mean(flags == 1))
+    new_ids = sum(len(result.appeared) - len(result.returned) for result in results if result.window_end > settled)
+    return new_ids, float(np.mean(flags == 1))
 
 
 def _timed(name, model, points, times, keys):
@@ -63,7 +66,7 @@ def speed():
 def main():
     new_ids, flagged = operating_modes()
     steadiness = [
-        {"measure": "Uber, k=20, 1h/5m: % of ids replaced per step", "value": 100 * vehicles(), "target": "≤ 3"},
+        {"measure": "Uber, k=20, 1h/5m: % of ids that are new in a step", "value": 100 * vehicles(), "target": "≤ 3"},
         {"measure": "Power, k=4, 7d/1h: new ids after the first week", "value": new_ids, "target": "≤ 2"},
         {"measure": "Power: % of readings flagged after the first week", "value": 100 * flagged, "target": "≤ 0.3"},
     ]

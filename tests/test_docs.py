@@ -36,4 +36,4 @@ def test_the_commands_shown_have_valid_settings():
 def test_the_library_examples_run(capsys):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "library.md").read_text(encoding="utf-8"), re.S)
     exec("\n".join(blocks), {})
-    assert "mean distance to a vehicle" in capsys.readouterr().out
+    assert "mean distance from a new pickup to a vehicle" in capsys.readouterr().out

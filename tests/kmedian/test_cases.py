@@ -82,7 +82,7 @@ def test_one_wild_value_flattens_nothing(window, place):
 
 def test_a_range_that_was_wide_for_a_while_comes_back():
     points = blobs(3000)
-    points[1000:1100, 1] = np.linspace(0, 1e9, 100)
+    points[1000:1300, 1] = np.linspace(0, 1e9, 300)
     assert [result.scale[1] > 2 for result in StreamingKMedian(3, window=1000).update(points)] == [False, True, False]
 
 

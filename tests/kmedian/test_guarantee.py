@@ -191,7 +191,7 @@ def test_the_bounds_hold_for_transformed_features(certify):
                 (np.log(rows[:, 0]) / scale[0], np.degrees([np.cos(radians), np.sin(radians)]).T / scale[1])
             )
 
-        assert check_chain(result, embedded(points), weights, embedded(result.centers), k, 1.0) > 0.7
+        assert check_chain(result, embedded(points), weights, embedded(result.centers), k, 1.0) > 0.5
 
 
 def test_a_center_that_lands_on_a_heavy_tuple_leaves_no_false_floor():

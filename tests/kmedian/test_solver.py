@@ -109,7 +109,7 @@ class Means:
 
 def test_a_plugged_in_solver_sets_the_centers_and_the_bound():
     points = blobs(5000, k=1, spread=1) ** 2
-    [result] = StreamingKMedian(1, window=5000, solver=Means()).update(points)
+    [result] = StreamingKMedian(1, window=5000, solver=Means(), certify=False).update(points)
     assert result.centers[0] == pytest.approx(points.mean(axis=0))
     assert 0.3 * result.cost < result.optimum_lower < result.cost / 2
 

@@ -13,7 +13,7 @@ from gridmedian.kmedian.frame import Frame
 from gridmedian.kmedian.panes import Contents, log_volume
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.points import Points, standardise
-from gridmedian.kmedian.samples import unflatten, usual_range
+from gridmedian.kmedian.samples import sound_range, unflatten
 from gridmedian.kmedian.search import assign
 from gridmedian.kmedian.solver import Solution, solve_by_local_search, solve_by_plugin
 
@@ -101,7 +101,7 @@ class _Problem:
 
     def __init__(self, plan: Plan, contents: Contents, start: Start, window: int) -> None:
         self._plan, self._contents, self._seed = plan, contents, window
-        low, span = usual_range(contents.sample, plan.stray_rules, contents.tuples)
+        low, span = sound_range(contents.sample, plan.stray_rules, contents.cells, contents.rows, contents.tuples)
         unflatten(low, span, contents.cells, contents.rows)
         self._usual = low, low + span
         # Before the first window, a frame rests on the first pane alone.

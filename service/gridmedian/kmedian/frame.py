@@ -1,6 +1,6 @@
 """From the features' ranges to a scale and a lattice, and when to revise them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -68,13 +68,15 @@ class Scaling:
         unit = scale if self.normalised else scale * (float(np.max(span / scale)) or 1.0)
         return Frame(np.where(self._learnt, low, self._low), span, credit, scale, unit)
 
-    def pane_lattice(self, frame: Frame, sample: Floats, rules: Rules, tuples: int) -> Lattice:
+    def pane_lattice(
+        self, frame: Frame, sample: Floats, sound_range: Callable[[Floats], tuple[Floats, Floats]]
+    ) -> Lattice:
         """The frame's, but for features that these rows show it is about to be revised for."""
         origin, unit = frame.origin, frame.unit
         if self._rescales:
             usual = usual_range(sample)
             if _outgrows(usual[1], frame.scale):  # Strays may be why.
-                usual = usual_range(sample, rules, tuples)
+                usual = sound_range(sample)
             origin, unit = _anticipate(*usual, origin, unit, frame.scale, frame.credit, self._rescaled)
         return self.lattice(origin, unit, sample)
 

@@ -16,7 +16,7 @@ _LEAST_SHARED = 0.25
 # Distances are in radii. A step is a glide or a leap, and beyond that it leads to another cluster.
 _GLIDE, _LEAP = 0.5, 4.5
 # A cluster is at home this near to it. A leap may end further off, by a multiple of its usual distance from home.
-_HOME_REACH, _ROAMING_FACTOR, _FIRST_ROAMING = 2.5, 2.0, 1.0
+_HOME_REACH, _ROAMING_FACTOR, _FIRST_ROAMING = 2.5, 2.25, 1.6
 # What home and the distance from it are averaged over. These were tuned on taxi pickups in hourly windows.
 _HOME_STEPS, _ROAMING_STEPS = 256, 32
 _INCUMBENCY = 2.0
@@ -121,11 +121,10 @@ def _from_home(centers: Floats, radii: Floats, center: int, known: Floats, row: 
 def _may_continue(
     centers: Floats, radii: Floats, center: int, before: Floats, last: Floats, old: int, overlap: float
 ) -> bool:
-    """A center may glide anywhere. A leap must take its members along, and stay as near to its home as usual."""
-    step = _apart(centers, radii, center, before, 0, last, old)
-    usual = _HOME_REACH + _ROAMING_FACTOR * last[old, ROAMING]
-    is_short_leap = step <= _LEAP and overlap >= _LEAST_SHARED
-    return bool(step <= _GLIDE or (is_short_leap and _from_home(centers, radii, center, last, old) <= usual))
+    """A center may glide anywhere, and leap about its home. Further off, a leap must take its members along."""
+    step, away = _apart(centers, radii, center, before, 0, last, old), _from_home(centers, radii, center, last, old)
+    reach = max(_HOME_REACH, 1 + _ROAMING_FACTOR * last[old, ROAMING]) if overlap >= _LEAST_SHARED else _HOME_REACH / 2
+    return bool(step <= _GLIDE or (step <= _LEAP and away <= reach))
 
 
 @kernel

@@ -18,7 +18,7 @@ from gridmedian.kmedian.cells import NO_FINER, as_cells, pool, reweigh, survey_w
 from gridmedian.kmedian.draws import DRAWS, Stratum, redraw
 from gridmedian.kmedian.frame import Frame
 from gridmedian.kmedian.plan import Plan
-from gridmedian.kmedian.samples import SAMPLE, thin, usual_range
+from gridmedian.kmedian.samples import SAMPLE, thin
 from gridmedian.kmedian.windows import FANOUT, BlockId, widened
 from gridmedian.stream.parts import Name, Part, Parts
 
@@ -190,8 +190,8 @@ class Panes:
         """The block's cells and these rows, within the level's budget."""
         plan, detail, level = self._plan, self._plan.details[self.coarseness], block_id[0]
         recent = thin(plan.no_rows, 0, rows, SAMPLE) if len(rows) else block.sample
-        self.frame = self.frame or plan.scaling.revise(None, *usual_range(recent, plan.stray_rules, tuples))
-        lattice = plan.scaling.pane_lattice(self.frame, recent, plan.stray_rules, tuples)
+        self.frame = self.frame or plan.scaling.revise(None, *plan.sound_range(recent))
+        lattice = plan.scaling.pane_lattice(self.frame, recent, plan.sound_range)
         finest = plan.pane_ceiling if self.is_uneven else NO_FINER
         cells, self.depths[level] = pool(
             block.cells, rows, *lattice, self.depths[level], plan.pane_ceiling, finest, detail.block_budgets[level]

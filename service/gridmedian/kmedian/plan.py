@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridmedian.arrays import Floats
 from gridmedian.errors import SettingsError
 from gridmedian.kmedian.cells import MAX_HALVINGS
 from gridmedian.kmedian.fading import Fading
 from gridmedian.kmedian.identity import no_clusters
-from gridmedian.kmedian.samples import SAMPLE
+from gridmedian.kmedian.samples import SAMPLE, sound_range
 from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.kmedian.solver import Solver
 from gridmedian.kmedian.space import FeatureSpace
@@ -89,6 +90,9 @@ class Plan:
         if omega and self.scaling.normalised and omega.bit_count() == 1:
             return int(math.log2(omega)) * self.d
         return self.finest
+
+    def sound_range(self, rows: Floats) -> tuple[Floats, Floats]:
+        return sound_range(rows, self.stray_rules, self.no_cells, rows, len(rows))
 
     def window_span(self, window: int) -> tuple[int, int]:
         """As results state it. Windows of whole days count on their zone's clocks."""

@@ -7,13 +7,12 @@ import numpy as np
 
 from gridmedian.arrays import Floats, inlined, kernel, summing_kernel
 from gridmedian.kmedian import strays
+from gridmedian.kmedian.cells import as_cells
 
 SAMPLE = 1024
 _TRIMMED_SHARE = 0.005
 _ROWS_PER_TRIMMED, _FEW_TRIMMED = 32, 3
 _LEAST_TO_TRIM = 8
-# Fewer rows of a sample than this may lie close together by chance.
-_FEW_PICKS = 6
 # A value this many times farther than any other is no position of a switch.
 _NO_SWITCH = 100
 _CORE_SAMPLE = 128
@@ -72,28 +71,42 @@ def _least(values: Floats, sign: float, rank: int) -> float:
     return float(worst)
 
 
-def usual_range(rows: Floats, rules: strays.Rules | None = None, tuples: int = 0) -> tuple[Floats, Floats]:
-    """Each feature's low end and span, without strays, or values that are more than the bulk's width beyond it.
+def usual_range(rows: Floats) -> tuple[Floats, Floats]:
+    """Each feature's low end and span, leaving out values that are more than the bulk's width beyond it."""
+    return _range(_by_weight(rows), rows)
 
-    The rows stand for this many `tuples`.
+
+def sound_range(sample: Floats, rules: strays.Rules, cells: Floats, rows: Floats, tuples: int) -> tuple[Floats, Floats]:
+    """The usual range of these cells and rows, without their strays.
+
+    The sample shows where there may be strays. Only all the tuples can tell those from a small cluster.
     """
-    sample = _by_weight(rows)
-    low, span = _range(sample, rows)
-    if rules is None or not rules.budget:
+    picks = _by_weight(sample)
+    low, span = _range(picks, sample)
+    if not rules.budget:
         return low, span
-    core_low, core_high, has_tails = _core(sample, rules.budget + _SAMPLING_MARGIN, low, span)
-    if not has_tails:
+    core_low, core_high = _core(picks, rules.budget + _SAMPLING_MARGIN)
+    if not _has_tails(low, span, core_low, core_high):
         return low, span
-    few = max(strays.least_cluster(tuples), _FEW_PICKS * tuples / SAMPLE)
-    labels = strays.label_far(_as_cells(sample, tuples), core_low, core_high, rules, few)
-    return (low, span) if labels is None else _range(sample.compress(labels == strays.KEPT, axis=1), rows)
+    # The core grows over all that no gap parts from it.
+    strays.beyond_gap(_as_cells(picks), core_low, core_high, rules.scale, rules.least_width, rules.radius)
+    if not _has_tails(low, span, core_low, core_high):
+        return low, span
+    cells = np.concatenate((cells, as_cells(rows)))
+    if (labels := strays.label_far(cells, core_low, core_high, rules, tuples)) is None:
+        return low, span
+    kept = cells.compress(labels == strays.KEPT, axis=0)[:, 1 : 1 + len(low)]
+    is_kept = (
+        (np.minimum(kept.min(axis=0), core_low) <= picks.T) & (np.maximum(kept.max(axis=0), core_high) >= picks.T)
+    ).all(axis=1)
+    return _range(picks.compress(is_kept, axis=1), sample) if is_kept.any() else (low, span)
 
 
 @kernel
-def _core(sample: Floats, share: float, low: Floats, span: Floats) -> tuple[Floats, Floats, bool]:
-    """Each feature's values without this share at either end, and whether its range reaches far beyond those."""
+def _core(sample: Floats, share: float) -> tuple[Floats, Floats]:
+    """Each feature's values without this share at either end."""
     d, size = sample.shape
-    lows, highs, has_tails = np.empty(d), np.empty(d), False
+    lows, highs = np.empty(d), np.empty(d)
     values = np.empty(min(size, _CORE_SAMPLE))
     for j in range(d):
         for pick in range(len(values)):
@@ -102,9 +115,17 @@ def _core(sample: Floats, share: float, low: Floats, span: Floats) -> tuple[Floa
         if lows[j] == highs[j]:
             other = _far_but_usual(sample[j], lows[j])
             lows[j], highs[j] = min(lows[j], other), max(highs[j], other)
-        margin = strays.GAP * (highs[j] - lows[j])
-        has_tails |= low[j] < lows[j] - margin or low[j] + span[j] > highs[j] + margin
-    return lows, highs, has_tails
+    return lows, highs
+
+
+@kernel
+def _has_tails(low: Floats, span: Floats, core_low: Floats, core_high: Floats) -> bool:
+    """Whether the range reaches far beyond the core."""
+    for j in range(len(low)):
+        margin = strays.GAP * (core_high[j] - core_low[j])
+        if low[j] < core_low[j] - margin or low[j] + span[j] > core_high[j] + margin:
+            return True
+    return False
 
 
 @summing_kernel
@@ -146,11 +167,11 @@ def _flat_margin(value: float) -> float:
 
 
 @kernel
-def _as_cells(sample: Floats, tuples: int) -> Floats:
+def _as_cells(sample: Floats) -> Floats:
+    """With only their means."""
     d, size = sample.shape
-    cells = np.zeros((size, 2 + 2 * d))
+    cells = np.zeros((size, 1 + d))
     for pick in range(size):
-        cells[pick, 0], cells[pick, 1 + 2 * d] = 1.0, tuples / size
         for j in range(d):
             cells[pick, 1 + j] = sample[j, pick]
     return cells

@@ -1,6 +1,6 @@
 """Strays: tuples far beyond a gap that are too few to be a cluster, or that repeat a code for "no data".
 
-docs/results.md states the rules. They work on cells, and a sample's rows can stand in for those.
+docs/results.md states the rules.
 """
 
 from typing import NamedTuple
@@ -25,10 +25,12 @@ _MAX_GROUPS = 256
 _INSIDE, _AROUND, _MOST_AROUND = 2.5, 8.0, (0.15, 0.08)
 # Junk can be alone by chance. So a small group must also be this tight, or have this much of the far weight.
 _BEYOND_CHANCE, _TIGHT, _DOMINANT = 5, 0.02, 0.8
+# An appliance is on for whole readings, and for parts of some. So a group may also be a peak amid the far weight.
+_PEAK_WIDTH, _PEAK_SHARE = 0.06, 0.45
 _NOWHERE = 1e120  # How far 0°, 0° counts as.
 _ONE_VALUE, _TWO_VALUES = 0.75, 0.99
 # Zero is what a machine reads when it is off. It is a code only if it is rare and absurdly far, in widths.
-_COMMON_ZERO, _ABSURD_ZERO = 0.02, 200
+_COMMON_ZERO, _ABSURD_ZERO = 0.02, 100
 
 
 class Rules(NamedTuple):
@@ -46,14 +48,14 @@ def least_cluster(tuples: int) -> float:
     return max(min(max(0.02 * tuples, 3.0), 8.0), 0.001 * tuples)
 
 
-def label_far(cells: Floats, low: Floats, high: Floats, rules: Rules, few: float) -> Ints | None:
+def label_far(cells: Floats, low: Floats, high: Floats, rules: Rules, tuples: int) -> Ints | None:
     """Each cell's group of strays, farthest first, or None if there are none. `low` to `high` is known to be sound."""
-    labels = _label_far(cells, low, high, rules.scale, rules.least_width, rules.radius, few)
+    labels = _label_far(cells, low, high, rules.scale, rules.least_width, rules.radius, least_cluster(tuples))
     return labels if len(labels) else None
 
 
 def far_within_budget(cells: Floats, low: Floats, high: Floats, rules: Rules, tuples: int) -> Ints | None:
-    if not rules.budget or (labels := label_far(cells, low, high, rules, least_cluster(tuples))) is None:
+    if not rules.budget or (labels := label_far(cells, low, high, rules, tuples)) is None:
         return None
     labels, has_any = within_budget(labels, cells, rules.budget)
     return labels if has_any else None
@@ -103,7 +105,7 @@ def _label_far(
     """A far cluster widens the box of what is sound, and then the rest are judged again."""
     low, high = low.copy(), high.copy()
     while True:
-        far = _beyond_gap(cells, low, high, scale, least, radius)
+        far = beyond_gap(cells, low, high, scale, least, radius)
         if not len(far):
             return far
         excess = _excess(cells, far, low, high, _widths(low, high, scale, least), radius)
@@ -166,7 +168,7 @@ def _clusters(cells: Floats, far: Ints, excess: Floats, groups: Ints, count: int
 
 @kernel
 def _stands_out(excess: Floats, weights: Floats, is_member: Flags, is_large: bool) -> bool:
-    """Whether there is next to nothing around a group, or around a wider one in its place. Junk has more junk there."""
+    """Whether a group, or a wider one in its place, is a peak or has next to nothing around it. Junk has more junk."""
     for most_around in _MOST_AROUND:
         middle, weight, squares = np.zeros(excess.shape[1]), 0.0, np.zeros(len(excess))
         for i in range(len(excess)):
@@ -180,10 +182,13 @@ def _stands_out(excess: Floats, weights: Floats, is_member: Flags, is_large: boo
                 squares[i] += (excess[i, j] - middle[j]) ** 2
         for i in range(len(excess)):
             variance += weights[i] / weight * squares[i] if is_member[i] else 0.0
-        around = 0.0
+        around, peak = 0.0, 0.0
         for i in range(len(excess)):
+            peak += weights[i] if squares[i] <= _PEAK_WIDTH**2 * length else 0.0
             around += weights[i] if _INSIDE**2 * variance < squares[i] <= _AROUND**2 * variance else 0.0
             is_member[i] = squares[i] <= (2 * _SAME_GROUP) ** 2 * length
+        if peak >= _PEAK_SHARE * weights.sum():
+            return True
         is_alone = around <= most_around * weight and variance <= _SAME_GROUP**2 * length
         if is_alone and (is_large or variance <= _TIGHT**2 * length or weight >= _DOMINANT * weights.sum()):
             return True
@@ -250,7 +255,7 @@ def _widths(low: Floats, high: Floats, scale: Floats, least: Floats) -> Floats:
 
 
 @kernel
-def _beyond_gap(cells: Floats, low: Floats, high: Floats, scale: Floats, least: Floats, radius: float) -> Ints:
+def beyond_gap(cells: Floats, low: Floats, high: Floats, scale: Floats, least: Floats, radius: float) -> Ints:
     """Grow the box, in place, over every cell that is not far from it. Returns the others.
 
     On the globe, 0°, 0° is always far.

@@ -10,9 +10,7 @@ from gridmedian.batch import Batch
 from gridmedian.errors import InputError
 from gridmedian.job import Job
 from gridmedian.kmedian.cells import pack
-from gridmedian.kmedian.frame import Scaling
 from gridmedian.kmedian.result import Result
-from gridmedian.kmedian.samples import usual_range
 from gridmedian.kmedian.scoring import locate
 from gridmedian.spans import Span
 from gridmedian.stream.pipeline import Pipeline
@@ -93,8 +91,7 @@ def whole_result(job: Job, history: Batch, **changes: Any) -> Result:
 def _usual_ranges(job: Job, history: Batch) -> dict[str, tuple[float, float]]:
     """As automatic scaling learns them. A flat feature has none, and one with a transform goes on learning."""
     rows = pack(history.points, np.empty(0), np.empty(0, np.int64), np.arange(len(history)), 0)
-    assert job.kmedian is not None
-    rules = Scaling(history.names, "auto", {}).stray_rules(job.kmedian.strays, 0.0)
-    usual, transforms = usual_range(rows, rules, len(rows)), transforms_of(history.names, job.stream.features)
+    plain = replace(job, stream=job.stream.model_copy(update={"features": ()}))
+    usual, transforms = plain.plan(history.names).sound_range(rows), transforms_of(history.names, job.stream.features)
     ranges = zip(history.names, *(ends.tolist() for ends in usual), transforms, strict=True)
     return {name: (low, low + span) for name, low, span, transform in ranges if span and not transform}

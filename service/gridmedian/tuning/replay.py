@@ -12,7 +12,6 @@ from gridmedian.job import Job
 from gridmedian.kmedian import strays
 from gridmedian.kmedian.cells import as_cells, pack
 from gridmedian.kmedian.result import Result
-from gridmedian.kmedian.samples import usual_range
 from gridmedian.kmedian.scoring import locate
 from gridmedian.spans import Span, parse_span
 from gridmedian.stream.clock.state import Silence
@@ -58,7 +57,7 @@ class KeyHistory:
         self._points, plan = self._plan.space.embed(batch.points), self._plan
         weights = np.ones(len(batch)) if batch.weight is None else batch.weight
         rows = pack(self._points, weights, np.empty(0, np.int64), np.arange(len(batch)), 0)
-        low, span = usual_range(rows, plan.stray_rules, len(rows))
+        low, span = plan.sound_range(rows)
         self._scale = plan.scaling.revise(None, low, span).scale
         labels = strays.far_within_budget(as_cells(rows), low, low + span, plan.stray_rules, len(rows))
         self._weights = weights if labels is None else np.where(labels == strays.KEPT, weights, 0.0)

@@ -37,9 +37,10 @@ def quick(features: int, k: int, tuples: int) -> Effort:
 
 
 def tight(features: int, k: int, tuples: int) -> Effort:
+    steps = min(25 + k, 100), 15
     if features <= 2:
-        return Effort(min(200 + 100 * k, 16_384), min(100 + 25 * k, 4096), (30, 15), 0.008, min(k, 100) * 400_000)
+        return Effort(min(200 + 100 * k, 16_384), min(100 + 25 * k, 4096), steps, 0.008, min(k, 100) * 400_000)
     if features == 3:
-        return Effort(min(200 + 400 * k, 16_384), min(100 + 50 * k, 4096), (25, 15), 0.012, min(k, 40) * 1_000_000)
+        return Effort(min(200 + 400 * k, 16_384), min(100 + 50 * k, 4096), steps, 0.012, min(k, 40) * 1_000_000)
     work = 0 if features > MAX_SEARCH_DIMENSIONS else min(10_000 * tuples, 30_000_000)
     return Effort(2000, 1000, (30,), 0.02, work)
