@@ -151,6 +151,7 @@ def options(bench):
     keyed = {keys: bench.topic(events(count, keys=keys)) for keys in (100, 10_000)}
     commands = {
         "plain": bench.service(plain, count),
+        "with no proof": [*bench.service(plain, count), "--no-certify"],
         "event time, 100 keys": bench.service(keyed[100], count, key="key", **BY_TIME),
         "event time, 10,000 keys": bench.service(keyed[10_000], count, key="key", **BY_TIME),
         "geo and weights": bench.service(keyed[100], count, features=None, geo="x,y", weight="weight"),

@@ -140,7 +140,7 @@ class Panes:
 
     def _note_waiting(self, rows: Floats) -> None:
         self._waiting += len(rows)
-        self._inbox_range = widened(*self._inbox_range, rows)
+        self._inbox_range = widened(*self._inbox_range, rows, not self._plan.timed)
         self._inbox_panes = self._plan.windows.panes_between(*self._inbox_range)
 
     def drain(self, first_open: int) -> None:
@@ -150,7 +150,7 @@ class Panes:
         waiting = _joined([chunk.rows for chunk in self._inbox])
         self._inbox, self._waiting, self._inbox_range = [], 0, _NO_RANGE
         first_pane = self._plan.windows.first_pane(first_open)
-        for block_id, rows in self._plan.windows.split(waiting):
+        for block_id, rows in self._plan.windows.split(waiting, is_sorted=not self._plan.timed):
             if _first_pane(block_id) >= first_pane:
                 self._store(block_id, self._extended(block_id, rows))
 

@@ -69,9 +69,11 @@ class Windows:
             yield from ((level, index) for index in range(inner_high * FANOUT, high))
             low, high = inner_low, inner_high
 
-    def split(self, rows: Floats) -> Iterator[tuple[BlockId, Floats]]:
+    def split(self, rows: Floats, is_sorted: bool) -> Iterator[tuple[BlockId, Floats]]:
         """The rows of each block, at every level."""
-        panes, starts, ordered = _runs(rows, self.step, self._overhang)
+        ends = rows[:: len(rows) - 1 or 1].copy()
+        is_one_pane = is_sorted and len(_runs(ends, self.step, self._overhang)[0]) == 1
+        panes, starts, ordered = _runs(ends if is_one_pane else rows, self.step, self._overhang)
         if not ordered:
             each = np.repeat(panes, np.diff(starts))
             rows = rows.take(np.argsort(each, kind="stable"), axis=0)
@@ -87,10 +89,10 @@ class Windows:
 
 
 @kernel
-def widened(low: float, high: float, rows: Floats) -> tuple[float, float]:
+def widened(low: float, high: float, rows: Floats, is_sorted: bool) -> tuple[float, float]:
     """A range of positions, made to hold those of these rows."""
     last = np.uint64(rows.shape[1] - 1)
-    for i in range(len(rows)):
+    for i in range(0, len(rows), max(len(rows) - 1, 1) if is_sorted else 1):
         low, high = min(low, rows[i, last]), max(high, rows[i, last])
     return low, high
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 MAX_SEARCH_DIMENSIONS = 12
 # In many dimensions, less work than this proves nothing.
 _LEAST_USEFUL_WORK = 100_000
+_SMALL_WINDOW = 10_000
 
 
 class Effort(NamedTuple):
@@ -38,9 +39,14 @@ def quick(features: int, k: int, tuples: int) -> Effort:
 
 def tight(features: int, k: int, tuples: int) -> Effort:
     steps = min(25 + k, 100), 15
+    if features <= 2 and tuples < _SMALL_WINDOW:
+        return Effort(min(100 + 75 * k, 16_384), min(60 + 20 * k, 4096), steps[:1], 0.01, min(k, 100) * 400_000)
     if features <= 2:
         return Effort(min(200 + 100 * k, 16_384), min(100 + 25 * k, 4096), steps, 0.008, min(k, 100) * 400_000)
     if features == 3:
-        return Effort(min(200 + 400 * k, 16_384), min(100 + 50 * k, 4096), steps, 0.012, min(k, 40) * 1_000_000)
+        tolerance = 0.012 if k <= 10 else 0.006  # More centers lose more to their groups, which leaves less for this.
+        return Effort(
+            min(200 + 150 * k + 25 * k * k, 16_384), min(100 + 60 * k, 4096), steps, tolerance, min(k, 40) * 2_500_000
+        )
     work = 0 if features > MAX_SEARCH_DIMENSIONS else min(10_000 * tuples, 30_000_000)
     return Effort(2000, 1000, (30,), 0.02, work)
