@@ -146,7 +146,7 @@ def experiment(data, checked_window):
     by_file = {stream.file: stream for stream in STREAMS + FURTHER}
     points = normalised(np.concatenate([by_file[file].points() for file in data.files]))
     history, points = np.split(points, [int(HISTORY_SHARE * len(points))])
-    shared = {"k": data.k, "bounds": dict.fromkeys(_names(points), (0, 1))}
+    shared = {"k": data.k, "certify": False, "bounds": dict.fromkeys(_names(points), (0, 1))}
     omega = Tuner(_job(shared), _batch(history)).find_omega()[1][-1].omega
     # Setting omega would otherwise raise the cell budget too.
     budget = KMedianParameters(k=data.k).cell_budget(points.shape[1])
