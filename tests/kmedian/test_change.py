@@ -51,7 +51,7 @@ def test_a_step_with_no_tuples_has_no_holdout_cost():
 def test_a_steady_stream_hardly_ever_shifts(k, window, step, is_weighted):
     rng, count = np.random.default_rng(0), window + 300 * step
     points, weights = np.exp(0.15 * modes(rng, count)), rng.lognormal(size=count) if is_weighted else None
-    results = StreamingKMedian(k, window=window, step=step).update(points, weight=weights)
+    results = StreamingKMedian(k, window=window, step=step, certify=False).update(points, weight=weights)
     assert np.mean([result.shift > 0 for result in results]) <= 0.02
 
 
@@ -72,7 +72,9 @@ def test_a_tenth_of_a_step_that_moves_shows_at_once(window, to):
 def test_a_machine_that_cycles_through_five_modes_has_five_ids(d, k, step, stay):
     rng = np.random.default_rng(d)
     places, turns = 15 * np.array([rng.permutation(5) for _ in range(d)]).T, np.arange(20_000) // int(200 * stay) % 5
-    results = StreamingKMedian(k, window=200, step=step).update(places[turns] + rng.normal(size=(20_000, d)))
+    results = StreamingKMedian(k, window=200, step=step, certify=False).update(
+        places[turns] + rng.normal(size=(20_000, d))
+    )
     modes_of, seen = {}, set()
     for result in results:
         for own, center in zip(result.ids.tolist(), result.centers, strict=True):

@@ -10,7 +10,8 @@ from gridmedian.errors import SettingsError
 
 def chosen(points, window=None, **settings):
     return [
-        len(result.ids) for result in StreamingKMedian("auto", window=window or len(points), **settings).update(points)
+        len(result.ids)
+        for result in StreamingKMedian("auto", window=window or len(points), certify=False, **settings).update(points)
     ]
 
 

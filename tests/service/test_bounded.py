@@ -50,7 +50,7 @@ def test_a_failed_transaction_is_retried_smaller_even_within_one_message(deploy,
 def test_the_windows_of_a_gap_are_spread_over_commits_and_restarts(deploy, commit_sizes, monkeypatch):
     monkeypatch.setattr(allowance, "_FIRST_BYTES", 30_000)
     (limit, sizes), times = commit_sizes, [START] * 20 + [START + 8 * 3_600_000] * 400
-    limit[0] = 100_000  # The allowance keeps growing past this, and each time the shard is opened again.
+    limit[0] = 50_000  # The allowance keeps growing past this, and each time the shard is opened again.
     deployment = deploy(time="time", key="key", window="1h", step="1m")
     deployment.send(event((row, 0), time, f"key-{row % 20}") for row, time in enumerate(times))
     service = deployment.start_thread()
