@@ -23,7 +23,7 @@ from gridmedian.kmedian.result import Result
 from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.library.base import split_settings
 from gridmedian.stream.pipeline import Pipeline
-from gridmedian.tuning import Tuner
+from gridmedian.tuning.grids import Tuner
 
 WINDOW, STEP = 180_000, 30_000
 SWEEPS = {

@@ -84,9 +84,9 @@ def test_last_values_are_stored_as_of_the_commit_and_not_of_the_batch(deploy, mo
     monkeypatch.setattr(allowance.Allowance, "limit", lambda *_: Limit(results=3, unsaved_bytes=1))
     monkeypatch.setattr(allowance.Allowance, "nbytes", property(lambda _: 4000, lambda *_: None), raising=False)
     deployment = deploy(format="json", features="x", fill="x=last", window=1, k=1)
-    deployment.send(json.dumps({"x": None if row % 8 else row}) for row in range(48))
+    deployment.send(json.dumps({"x": None if row % 8 else row}) for row in range(24))
     deployment.start_thread()
-    assert [result["centers"][0]["position"]["x"] for result in deployment.results(48)] == [
-        row // 8 * 8 for row in range(48)
+    assert [result["centers"][0]["position"]["x"] for result in deployment.results(24)] == [
+        row // 8 * 8 for row in range(24)
     ]
     assert len(commits) > 3

@@ -310,13 +310,15 @@ def _group(excess: Floats) -> tuple[Ints, Floats]:
 
 # A center is lonely if every other is this many of its own radii, or of the cost, away.
 _LONELY = 8.0
+# It must also have under a part in this many of a center's usual weight. With a large k, small clusters are usual.
+_SMALL = 25
 
 
 @kernel
 def lonely_centers(centers: Floats, members: Floats, cost: float, few: float) -> Flags | None:
     """Those that a few tuples have taken, far from every cluster though perhaps between them; or None."""
     weights, counts, radii = members[WEIGHT], members[COUNT], members[P90]
-    is_small = (counts > 0) & (counts < few) & (weights < weights.sum() / (10 * len(centers)))
+    is_small = (counts > 0) & (counts < few) & (weights < weights.sum() / (_SMALL * len(centers)))
     is_lonely = is_small.copy()
     for center in range(len(centers)):
         for other in range(len(centers) if is_small[center] else 0):
