@@ -101,7 +101,10 @@ def choice():
         points = matrix(read(name).drop("time", "base", "label", strict=False))
         for window in (1000, 10_000):
             steady = points[random.integers(len(points), size=31 * window)]
-            ks = [len(r.ids) for r in StreamingKMedian("auto", window=window, step=window // 10).update(steady)]
+            ks = [
+                len(r.ids)
+                for r in StreamingKMedian("auto", window=window, step=window // 10, certify=False).update(steady)
+            ]
             rows.append(
                 {
                     "set": name,

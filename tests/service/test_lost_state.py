@@ -102,6 +102,7 @@ def test_an_open_transaction_on_the_state_topic_hides_nothing_from_a_restore(sto
     stopped.send(map(event, POINTS[270:]))
     heir = stopped.start_thread()
     stopped.wait_for(lambda: heir.metric("stalled_seconds") > 0 or heir.service._tenures)
-    assert not heir.service.health.is_ready and len(stopped.results()) == 4
+    stopped.wait_for(lambda: not heir.service.health.is_ready)  # As a standby it was, until its next report.
+    assert len(stopped.results()) == 4
     stranger.abort_transaction(60)
     assert stopped.results(7) == library_records(POINTS, window=100, step=50)

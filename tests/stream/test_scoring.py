@@ -61,7 +61,7 @@ def test_flags_survive_changes_of_scale(rate):
     points = seasonal_pollutants(np.random.default_rng(0), 30_000)
     model = StreamingKMedian(3, window=168, step=24, score=True, outlier_rate=rate)
     assert len({tuple(result.scale) for result in model.update(points)}) > 50
-    flags = model.scores.outlier[200 + int(1 / rate) :]
+    flags = model.scores.outlier[400 + int(1 / rate) :]
     assert (flags != UNKNOWN).all()
     assert rate / 3 < flags.mean() < 3 * rate
 

@@ -59,7 +59,7 @@ class _Evidence(NamedTuple):
 
 # A k needs more to be chosen than to be kept, so that noise does not flip it.
 _BEYOND_DOUBT, _TO_CHOOSE, _TO_KEEP = _Evidence(0.2, 4.0), _Evidence(0.65, 3.3), _Evidence(0.8, 2.0)
-_PATIENCE = 4  # turnovers
+_PATIENCE = 8  # turnovers
 _SILHOUETTE_MARGIN = 0.02
 # One more center must raise the silhouette by this over k. A true one raises it by several times that.
 _PRICE = 0.03
@@ -91,6 +91,10 @@ class _Trial(NamedTuple):
 
     def apart(self, evidence: _Evidence) -> float:
         return np.count_nonzero(self.are_apart(evidence)) / len(self.centers)
+
+    def is_plausible(self) -> bool:
+        """Half of the pairs are clearly parted, and half of the centers have some dip on every side."""
+        return bool(self.are_parted(_TO_CHOOSE).mean() >= 0.5 and self.apart(_TO_KEEP) >= 0.5)
 
     def least_missed(self) -> int:
         return int((self.losses * np.where(self.are_apart(_TO_CHOOSE), _WORTH_OF_APART, 1)).argmin())
@@ -158,7 +162,7 @@ class _Sweep:
         """None if it is all one cluster."""
         # The silhouette alone would merge two clusters for the sake of a third that is far from both.
         least = self.most_apart(_TO_CHOOSE)
-        plausible = [one for one in self._trials if len(one.centers) >= least and one.apart(_TO_CHOOSE) >= 0.5]
+        plausible = [one for one in self._trials if len(one.centers) >= least and one.is_plausible()]
         return max(plausible, key=lambda one: one.silhouette - _PRICE * math.log(len(one.centers)), default=None)
 
     def bears_out(self, last: Floats, best: _Trial | None) -> bool:

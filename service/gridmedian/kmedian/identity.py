@@ -121,10 +121,11 @@ def _from_home(centers: Floats, radii: Floats, center: int, known: Floats, row: 
 def _may_continue(
     centers: Floats, radii: Floats, center: int, before: Floats, last: Floats, old: int, overlap: float
 ) -> bool:
-    """A center may glide anywhere, and leap about its home. Further off, a leap must take its members along."""
+    """A center may glide anywhere, and leap to its home. Further off, a leap must take its members along."""
     step, away = _apart(centers, radii, center, before, 0, last, old), _from_home(centers, radii, center, last, old)
-    reach = max(_HOME_REACH, 1 + _ROAMING_FACTOR * last[old, ROAMING]) if overlap >= _LEAST_SHARED else _HOME_REACH / 2
-    return bool(step <= _GLIDE or (step <= _LEAP and away <= reach))
+    reach = max(_HOME_REACH, 1 + _ROAMING_FACTOR * last[old, ROAMING])
+    is_short_leap = step <= _LEAP and overlap >= _LEAST_SHARED and away <= reach
+    return bool(step <= _GLIDE or away <= _HOME_REACH / 2 or is_short_leap)
 
 
 @kernel

@@ -107,6 +107,8 @@ class Model:
         self.panes.expire(window + 1)
         if result and self._outliers:
             is_rescaled = bool(before and self.last and not np.array_equal(before.scale, self.last.scale))
+            if is_rescaled and result.count >= self.tuples / 2:  # The key's first scales came of too few tuples.
+                self._outliers.forget()
             self._outliers.follow(
                 result.cost and result.cost_upper, result.count, is_rescaled, self._plan.parameters.outlier_rate
             )

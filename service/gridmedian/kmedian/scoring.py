@@ -50,6 +50,10 @@ class Outliers:
         _remember(self._history, relative[distances < stray_distance], self._threshold)
         return UNKNOWN if math.isnan(self._threshold) else relative > self._threshold
 
+    def forget(self) -> None:
+        """The threshold stays until there is enough for another."""
+        self._history[:] = 0
+
     def follow(self, cost: float, tuples: int, is_rescaled: bool, rate: float) -> None:
         """After a result. A cost of 0 says nothing."""
         if cost and self._yardstick is None:
