@@ -20,7 +20,7 @@ _HOME_REACH, _ROAMING_FACTOR, _FIRST_ROAMING = 2.5, 2.25, 1.6
 # What home and the distance from it are averaged over. These were tuned on taxi pickups in hourly windows.
 _HOME_STEPS, _ROAMING_STEPS = 256, 32
 _INCUMBENCY = 2.0
-_REMEMBERED_PER_CENTER, _LEAST_REMEMBERED = 16, 32
+_REMEMBERED_PER_CENTER, _LEAST_REMEMBERED = 24, 32
 # When the catalogue is full, each step that a cluster lived keeps it for so many more, up to a limit.
 _STEPS_PER_STEP_LIVED, _LONGEST_LIFE = 8, 500
 
