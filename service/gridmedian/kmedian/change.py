@@ -56,10 +56,8 @@ def measure(step: Step, centers: Floats, scale: Floats, territories: Territories
     _, cost, distances = costs(shares, variances, squared)
     if territories is None:
         return Arrivals(step.cells, scale, cost, 0.0)
-    old, (new, blur) = (
-        territories.occupancy,
-        occupy(shares, variances, nearest, distances, scaled, territories.limits, 0.0),
-    )
+    old = territories.occupancy
+    new, blur = occupy(shares, variances, nearest, distances, scaled, territories.limits, 0.0)
     return Arrivals(step.cells, scale, cost, _shift(old.shares, new, old.blur + blur, old.tuples, step.tuples))
 
 

@@ -144,9 +144,10 @@ class _Sweep:
 
     def _add_joined(self, trial: _Trial, most: int) -> None:
         """Long clusters side by side are cheaper to cut across than to keep whole, so no step of the sweep has them."""
-        if not trial.are_parted(_BEYOND_DOUBT).any():
+        are_parted = trial.are_parted(_BEYOND_DOUBT)
+        if not are_parted.any():
             return
-        labels = _components(len(trial.centers), trial.pairs[~trial.are_parted(_BEYOND_DOUBT)])
+        labels = _components(len(trial.centers), trial.pairs[~are_parted])
         sizes = np.bincount(labels)
         if 1 < len(sizes) <= min(most, len(labels) // 2) and len(sizes) not in self._joined:
             centers = np.column_stack([np.bincount(labels, column) / sizes for column in trial.centers.T])

@@ -167,8 +167,11 @@ def after_empty(plan: Plan, memory: Memory, window: int) -> Memory:
 def _stray_distance(fit: Fit) -> float:
     if fit.strays is None:
         return math.inf
-    means = (fit.strays[:, 1:-1] - fit.origin) / fit.frame.scale
-    return math.sqrt(assign(means.T.copy(), fit.solved.solution.centers)[1].min()) / 2
+    return math.sqrt(assign(_scaled_means(fit.strays, fit).T.copy(), fit.solved.solution.centers)[1].min()) / 2
+
+
+def _scaled_means(groups: Floats, fit: Fit) -> Floats:
+    return (groups[:, 1:-1] - fit.origin) / fit.frame.scale
 
 
 def _holdout_cost(fit: Fit, arrivals: change.Arrivals) -> float | None:
@@ -181,7 +184,7 @@ def _holdout_cost(fit: Fit, arrivals: change.Arrivals) -> float | None:
     if fit.strays is None:
         return cost
     own = fit.solved.solution.centers
-    is_kept = assign(means, np.vstack((own, (fit.strays[:, 1:-1] - origin) / scale)))[0] < len(own)
+    is_kept = assign(means, np.vstack((own, _scaled_means(fit.strays, fit))))[0] < len(own)
     return float(np.average(distances[is_kept], weights=shares[is_kept])) if is_kept.any() else None
 
 
