@@ -9,8 +9,9 @@ import pytest
 
 from gridmedian.kmedian.certificate import boxes, certain
 from gridmedian.kmedian.certificate.boxes import bound_gain, largest_gain_on_means
-from gridmedian.kmedian.certificate.effort import MAX_SEARCH_DIMENSIONS, tight
+from gridmedian.kmedian.certificate.effort import MAX_SEARCH_DIMENSIONS, quick, tight
 from gridmedian.kmedian.certificate.groups import regroup
+from gridmedian.kmedian.certificate.markups import Markups
 from gridmedian.kmedian.points import Points
 from tests.kmedian.brute_force import (
     best_on_points,
@@ -23,7 +24,7 @@ from tests.kmedian.brute_force import (
 
 
 def certified_lower(means, shares, variances, centers, k):
-    return certain.certified_lower(Points(means, shares, variances), centers, k, tight(len(means), k, 10_000))
+    return certain.certify(Points(means, shares, variances), centers, k, tight(len(means), k, 10_000)).lower
 
 
 def as_terms(means, shares, variances, prices):
@@ -239,6 +240,17 @@ def test_weights_of_any_size():
         points, weights = rng.normal(size=(7, 2)), 10 ** rng.uniform(-span, 0, 7)
         lower = certify(points, weights, best_on_points(points, weights, 2), 2)
         assert 0 <= lower <= optimum(points, weights, 2)
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_any_prices_from_the_last_window_leave_the_bound_true(d):
+    rng, shares = np.random.default_rng(d), []
+    for k in (1, 2, 3) * 4:
+        points, weights, centers = blobs(rng, 8, d, k)
+        cells = Points(points.T.copy(), weights / weights.sum(), np.zeros(8))
+        last = Markups(rng.uniform(-20, 20, (5, d)), rng.choice([0, 1e-3, 1, 3, 1e30], 5))
+        shares.append(certain.certify(cells, centers, k, quick(d, k, 10_000), last).lower / optimum(points, weights, k))
+    assert 0.7 < np.median(shares) <= max(shares) <= 1
 
 
 def test_nothing_to_prove():

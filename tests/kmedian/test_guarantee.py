@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from gridmedian import StreamingKMedian
+from gridmedian.kmedian.certificate import effort
 from tests.kmedian.brute_force import (
     best_on_points,
     distances,
@@ -128,9 +129,11 @@ def test_on_the_sphere(place, degrees, certify):
     assert max(shares) > (0.02 if certify is False else 0.9)
 
 
-@pytest.mark.parametrize("certify", [False, None, True])
+@pytest.mark.parametrize(("certify", "is_warm"), [(False, False), (None, False), (None, True), (True, False)])
 @pytest.mark.parametrize("shift", [0, 1e9])
-def test_every_sliding_window_against_the_exact_optimum_on_a_line(shift, certify):
+def test_every_sliding_window_against_the_exact_optimum_on_a_line(monkeypatch, shift, certify, is_warm):
+    if is_warm:
+        monkeypatch.setattr(effort, "SMALL_WINDOW", 0)
     rng = np.random.default_rng(0)
     values = shift + rng.standard_t(4, 3000) + 8 * rng.integers(3, size=3000) + np.linspace(0, 20, 3000)
     weights = rng.uniform(0.1, 3, 3000)
@@ -143,6 +146,18 @@ def test_every_sliding_window_against_the_exact_optimum_on_a_line(shift, certify
         actual = true_cost(values[window, None], weights[window], result.centers, result.scale)
         assert (0 if certify is False else 0.8) * best < result.optimum_lower <= best
         assert best * (1 - 1e-9) <= actual <= result.cost_upper < 1.05 * actual
+
+
+def test_the_last_windows_prices_tighten_the_proof_and_outlive_a_restart(monkeypatch, tmp_path):
+    points = np.random.default_rng(0).standard_t(3, (12_000, 2))
+    model = StreamingKMedian(8, window=len(points))
+    model.update(points)
+    model.save(tmp_path / "model")
+    [warm], [restored] = model.update(points), StreamingKMedian.load(tmp_path / "model").update(points)
+    assert restored.optimum_lower == warm.optimum_lower
+    monkeypatch.setattr(effort, "SMALL_WINDOW", math.inf)
+    [_, cold] = StreamingKMedian(8, window=len(points)).update(np.tile(points, (2, 1)))
+    assert warm.cost == cold.cost and warm.optimum_lower > cold.optimum_lower
 
 
 @pytest.mark.parametrize("certify", [False, None, True])

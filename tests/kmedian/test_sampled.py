@@ -34,7 +34,7 @@ def known_window(rng):
 def failures(monkeypatch, probability, count):
     monkeypatch.setattr(sampled, "FAILURE", probability)
     monkeypatch.setattr(draws, "DRAWS", 60)
-    monkeypatch.setattr(window, "certified_lower", lambda *_: 0.0)
+    monkeypatch.setattr(window, "certify", lambda *_: window.Certificate(0.0))
     rng = np.random.default_rng(0)
     points, weights, optima = zip(*(known_window(rng) for _ in range(count)), strict=True)
     model = StreamingKMedian(2, window=WINDOW, step=80, scale="none", certify=True, max_cells=40, strays=0)

@@ -8,6 +8,7 @@ import numpy as np
 
 from gridmedian.arrays import Floats, Ints, kernel
 from gridmedian.kmedian import change, geo, identity, members
+from gridmedian.kmedian.certificate.markups import Markups
 from gridmedian.kmedian.certificate.window import prove
 from gridmedian.kmedian.change import Occupancy, Territories
 from gridmedian.kmedian.fit import Fit
@@ -35,11 +36,13 @@ class Published(msgspec.Struct, frozen=True):
     territories: Territories | None = None
     stray_distance: float = math.inf
     """Half of that from the centers to the nearest strays."""
+    markups: Markups | None = None
 
     @property
     def nbytes(self) -> int:
         """Its clusters have two more rows of positions, and all else comes to eight numbers a center."""
-        return 3 * self.centers.nbytes + 8 * self.ids.nbytes
+        markups = self.markups.places.nbytes + self.markups.factors.nbytes if self.markups else 0
+        return 3 * self.centers.nbytes + 8 * self.ids.nbytes + markups
 
 
 class Memory(NamedTuple):
@@ -71,7 +74,7 @@ def summarise(
     memory: Memory,
 ) -> tuple[Result, Memory]:
     solved, scale, last = fit.solved, fit.frame.scale, memory.last
-    lower, sampled, upper = prove(plan, contents, fit, window)
+    lower, sampled, upper, markups = prove(plan, contents, fit, window, last.markups if last else None)
     arranged = _Arranged(
         *_arrange(solved.members, solved.solution.centers, solved.nearest, solved.cells, fit.origin, scale)
     )
@@ -122,6 +125,7 @@ def summarise(
         names.clusters,
         Territories(limits, occupancy),
         _stray_distance(fit),
+        markups,
     )
     return result, Memory(published, _catalogue_of(names.catalogue, memory), names.next_id)
 

@@ -1,6 +1,7 @@
 """The certain lower bound. For any prices λ, optimum ≥ Σ wᵢ λᵢ − k · (the largest gain of one center)."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from gridmedian.arrays import Floats, Ints, kernel
 from gridmedian.kmedian.certificate.boxes import bound_gain, largest_gain_on_means
 from gridmedian.kmedian.certificate.effort import Effort
 from gridmedian.kmedian.certificate.groups import ALONG, INNER, PRICE, REACH, SHARE, regroup
+from gridmedian.kmedian.certificate.markups import Markups
 from gridmedian.kmedian.certificate.prices import MAX_PRICE, raise_prices
 from gridmedian.kmedian.points import Points
 from gridmedian.kmedian.search import assign
@@ -20,28 +22,37 @@ _CAPPED_STEPS = 25
 _RESUMED = 0.5
 
 
-def certified_lower(points: Points, centers: Floats, k: int, effort: Effort) -> float:
+class Certificate(NamedTuple):
+    lower: float
+    markups: Markups | None = None
+
+
+def certify(points: Points, centers: Floats, k: int, effort: Effort, last: Markups | None = None) -> Certificate:
     """A proven lower bound on the weighted mean distance from the cells' tuples to any k centers.
 
-    The `centers` (m, d) only guide the search: poor ones loosen the bound, and never make it false.
+    The `centers` (m, d) and the `last` markups only guide it: poor ones loosen the bound, and never make it false.
     """
     if len(points.shares) <= k:
-        return 0.0
+        return Certificate(0.0)
     groups = regroup(points, effort.groups)
     owners, squared = assign(groups.means, centers)
     cost, of_means, spread = _costs(groups.shares, squared, groups.deviations)
     hope_on_means = of_means / math.sqrt(2) - spread
     if not _LEAST_COST <= cost < np.inf or (hope_on_means <= 0 and not effort.box_work):
-        return 0.0
+        return Certificate(0.0)
     terms = _first_terms(groups.shares, groups.along, groups.inner, groups.reach, owners, squared, cost, k)
     places, lower = _in_costs(np.hstack([groups.means, centers.T]), cost), 0.0
+    guesses, markups = terms[PRICE].copy(), None
+    if last:
+        terms[PRICE] = np.minimum(guesses * last.at(groups.means), MAX_PRICE)
     if effort.box_work:
         deviations = np.minimum(groups.deviations, MAX_PRICE * cost) / cost
         lower = cost * _bound_anywhere(_turned(places, groups.shares), terms, deviations, k, effort)
+        markups = Markups(groups.means.T.copy(), terms[PRICE] / guesses)
     if hope_on_means > lower:
         on_means = _bound_on_means(places, terms, k, effort.steps[0], MAX_PRICE)
         lower = max(lower, cost * on_means / math.sqrt(2) - spread)
-    return max(lower - groups.drift - groups.rounding * (lower + spread), 0.0)
+    return Certificate(max(lower - groups.drift - groups.rounding * (lower + spread), 0.0), markups)
 
 
 def capped_lower_on_points(points: Floats, shares: Floats, centers: Floats, k: int, cap: float) -> float:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 MAX_SEARCH_DIMENSIONS = 12
 # In many dimensions, less work than this proves nothing.
 _LEAST_USEFUL_WORK = 100_000
-_SMALL_WINDOW = 10_000
+SMALL_WINDOW = 10_000
 
 
 class Effort(NamedTuple):
@@ -39,7 +39,7 @@ def quick(features: int, k: int, tuples: int) -> Effort:
 
 def tight(features: int, k: int, tuples: int) -> Effort:
     steps = (25 + k, 15) if k <= 20 else (60, 25, 25)
-    if features <= 2 and k <= 10 and tuples < _SMALL_WINDOW:
+    if features <= 2 and k <= 10 and tuples < SMALL_WINDOW:
         return Effort(100 + 75 * k, 60 + 20 * k, steps, 0.01, k * 400_000)
     if features <= 2:
         return Effort(min(200 + 100 * k, 16_384), min(100 + 25 * k, 4096), steps, 0.008, min(k, 100) * 400_000)

@@ -6,7 +6,8 @@ from gridmedian.kmedian import draws
 from gridmedian.kmedian.bounds import mean_magnitude, widen
 from gridmedian.kmedian.cells import total_weight
 from gridmedian.kmedian.certificate import effort, sampled
-from gridmedian.kmedian.certificate.certain import certified_lower
+from gridmedian.kmedian.certificate.certain import Certificate, certify
+from gridmedian.kmedian.certificate.markups import Markups
 from gridmedian.kmedian.fit import Fit
 from gridmedian.kmedian.panes import Contents
 from gridmedian.kmedian.plan import Plan
@@ -20,20 +21,34 @@ class Bounds(NamedTuple):
     sampled: float | None
     """Only if it is above `lower`."""
     upper: float
+    markups: Markups | None
+    """For the next window, in the input's units."""
 
 
-def prove(plan: Plan, contents: Contents, fit: Fit, window: int) -> Bounds:
-    solved, lower, certify = fit.solved, fit.solved.solution.lower, plan.parameters.certify
-    if certify is not False:
-        budget = (effort.tight if certify else effort.quick)(2 if plan.radius else plan.d, fit.k, contents.tuples)
-        lower = max(lower, certified_lower(solved.points, solved.solution.centers, fit.k, budget))
+def prove(plan: Plan, contents: Contents, fit: Fit, window: int, last: Markups | None) -> Bounds:
+    solved, (lower, markups) = fit.solved, _certain(plan, contents.tuples, fit, last)
+    lower = max(lower, solved.solution.lower)
     magnitude = mean_magnitude(solved.cells, solved.points.shares, fit.origin, fit.frame.scale)
     rounding = solved.upper, magnitude, contents.poolings + 1, contents.tuples, plan.d
     lower, upper = widen(lower, *rounding)
     if not plan.keeps_draws or _BEST_SAMPLED_RATIO * lower >= solved.upper:
-        return Bounds(lower, None, upper)
+        return Bounds(lower, None, upper, markups)
     from_sample, _ = widen(_from_sample(contents, fit, window), *rounding)
-    return Bounds(lower, from_sample if from_sample > lower else None, upper)
+    return Bounds(lower, from_sample if from_sample > lower else None, upper, markups)
+
+
+def _certain(plan: Plan, tuples: int, fit: Fit, last: Markups | None) -> Certificate:
+    if plan.parameters.certify is False:
+        return Certificate(0.0)
+    features, points, centers = 2 if plan.radius else plan.d, fit.solved.points, fit.solved.solution.centers
+    if plan.parameters.certify:
+        return Certificate(certify(points, centers, fit.k, effort.tight(features, fit.k, tuples)).lower)
+    start = last and last.scaled(fit.origin, fit.frame.scale)
+    lower, markups = certify(points, centers, fit.k, effort.quick(features, fit.k, tuples), start)
+    # Beside a small window's own state, they would be too much to store.
+    if markups is None or tuples < effort.SMALL_WINDOW:
+        return Certificate(lower)
+    return Certificate(lower, markups.unscaled(fit.origin, fit.frame.scale))
 
 
 def _from_sample(contents: Contents, fit: Fit, window: int) -> float:
