@@ -18,7 +18,7 @@ from sklearn.cluster import KMeans
 from benchmarks.common import best_seconds, data_folder, matrix, print_table, read
 from benchmarks.sets import FURTHER, STREAMS, Stream, true_cost
 from gridmedian import StreamingKMedian
-from gridmedian.kmedian.geo import to_sphere
+from gridmedian.grid.geo import to_sphere
 
 WINDOWS = 12
 OTHERS = [

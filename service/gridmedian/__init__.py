@@ -5,16 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gridmedian.errors import GridmedianError
+    from gridmedian.hotspots.result import Hotspot
     from gridmedian.kmedian.result import Result
     from gridmedian.kmedian.solver import Solver
+    from gridmedian.library.hotspots import HotspotMonitor
     from gridmedian.library.kmedian import StreamingKMedian
     from gridmedian.library.subspace import SubspaceMonitor
 
-__all__ = ["GridmedianError", "Result", "Solver", "StreamingKMedian", "SubspaceMonitor"]
+__all__ = ["GridmedianError", "Hotspot", "HotspotMonitor", "Result", "Solver", "StreamingKMedian", "SubspaceMonitor"]
 
 # Imported on first use, so that the command line starts without numba.
 _MODULES = {
     "GridmedianError": "errors",
+    "Hotspot": "hotspots.result",
+    "HotspotMonitor": "library.hotspots",
     "Result": "kmedian.result",
     "Solver": "kmedian.solver",
     "StreamingKMedian": "library.kmedian",

@@ -8,6 +8,8 @@ from typing import Any
 from gridmedian.arrays import Floats
 from gridmedian.batch import MAX_FEATURES, Condition, Fields
 from gridmedian.errors import SettingsError
+from gridmedian.grid.space import FeatureSpace, Globe
+from gridmedian.hotspots.settings import MAX_HOTSPOT_FEATURES, HotspotParameters
 from gridmedian.ingest.layout import POINT_NAMES
 from gridmedian.ingest.schema import LEAD
 from gridmedian.ingest.settings import read_condition
@@ -15,7 +17,6 @@ from gridmedian.kmedian.engine import KMedianEngine
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.kmedian.solver import Solver
-from gridmedian.kmedian.space import FeatureSpace, Globe
 from gridmedian.logarithms import LOGARITHMS
 from gridmedian.stream.checks import value_limits
 from gridmedian.stream.engine import Engine
@@ -24,6 +25,7 @@ from gridmedian.subspace.settings import SubspaceParameters
 from gridmedian.transforms import transforms_of
 from gridmedian.zones import DAY
 
+ENGINES = ("kmedian", "subspace", "hotspots")
 _LEAST_LEAD, _TIMED_LEAD = 10, 100
 
 
@@ -33,6 +35,7 @@ class Job:
     kmedian: KMedianParameters | None = None
     subspace: SubspaceParameters | None = None
     subspace_step: int = 10_000
+    hotspots: HotspotParameters | None = None
     scoring: bool = False
     solver: Solver | None = None
     timer: Callable[[], float] = time.perf_counter
@@ -46,15 +49,21 @@ class Job:
 
     @property
     def timed(self) -> bool:
-        return self.kmedian is not None and self.kmedian.window.timed
+        """Whether it follows event time."""
+        return bool(self.time_windows or self.hotspots)
 
     @property
     def time_windows(self) -> tuple[int, int] | None:
-        return (self.kmedian.window.length, self.kmedian.stride.length) if self.kmedian and self.timed else None
+        kmedian = self.kmedian
+        return (kmedian.window.length, kmedian.stride.length) if kmedian and kmedian.window.timed else None
+
+    @property
+    def recent(self) -> int | None:
+        return self.hotspots.recent.length if self.hotspots else None
 
     @property
     def allows_missing(self) -> bool:
-        return self.kmedian is None
+        return not (self.kmedian or self.hotspots)
 
     @property
     def fields(self) -> Fields:
@@ -101,6 +110,11 @@ class Job:
     def check_width(self, features: int) -> None:
         if not 1 <= features <= MAX_FEATURES:
             raise SettingsError(f"there are {features} features, and 1 to {MAX_FEATURES} are possible")
+        if self.hotspots and features > MAX_HOTSPOT_FEATURES:
+            raise SettingsError(
+                f"there are {features} features, and hot spots take 1 to {MAX_HOTSPOT_FEATURES}: "
+                "name them with features, or with geo"
+            )
 
     def check_features(self, names: tuple[str, ...]) -> None:
         self.check_width(len(names))
@@ -130,21 +144,29 @@ class Job:
             engines.append(
                 SubspaceEngine(self.subspace, features, self.subspace_step, self._bounds(features), transforms)
             )
+        if self.hotspots:
+            from gridmedian.hotspots.engine import HotspotEngine
+
+            engines.append(HotspotEngine(self.hotspots, features, self.space(features)))
         return engines
+
+    def space(self, features: tuple[str, ...]) -> FeatureSpace:
+        transforms, bounds = transforms_of(features, self.stream.features), self._bounds(features)
+        return Globe() if self.stream.geo else FeatureSpace(features, transforms, bounds)
 
     def plan(self, features: tuple[str, ...]) -> Plan:
         assert self.kmedian is not None
-        transforms, bounds = transforms_of(features, self.stream.features), self._bounds(features)
-        space = Globe() if self.stream.geo else FeatureSpace(features, transforms, self.kmedian.scale, bounds)
-        return Plan(self.kmedian, features, space, self.solver, self.day_zone)
+        return Plan(self.kmedian, features, self.space(features), self.solver, self.day_zone)
 
     def binding_settings(self) -> dict[str, Any]:
         binding = self.stream.model_dump(mode="json", include={"features", "geo", "time", "key", "weight", "bounds"})
-        binding["engines"] = [name for name in ("kmedian", "subspace") if getattr(self, name)]
+        binding["engines"] = [name for name in ENGINES if getattr(self, name)]
         if self.kmedian:
             binding |= self.kmedian.model_dump(mode="json", include={"window", "scale", "fade", "season"})
             binding["step"], binding["time_zone"] = str(self.kmedian.stride), self.day_zone
         if self.subspace:
             binding |= self.subspace.model_dump(mode="json", include={"units", "half_life", "min_support"})
             binding["subspace_step"] = self.subspace_step
+        if self.hotspots:
+            binding["recent"] = str(self.hotspots.recent)
         return binding

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gridmedian import StreamingKMedian
-from gridmedian.kmedian.cells import NO_FINER, pack, pool
+from gridmedian.grid.cells import NO_FINER, pack, pool
 from gridmedian.kmedian.points import coarsen
 from gridmedian.kmedian.windows import FANOUT, Windows
 from tests.streams import blobs, true_cost

@@ -16,7 +16,7 @@ from gridmedian.batch import Batch
 from gridmedian.egress.escaping import plain
 from gridmedian.egress.tables import Record
 from gridmedian.errors import SettingsError
-from gridmedian.kmedian.cells import MAX_HALVINGS, NO_FINER, pack, pool
+from gridmedian.grid.cells import MAX_HALVINGS, NO_FINER, pack, pool
 from gridmedian.kmedian.samples import usual_range
 from gridmedian.stream.checks import check, value_limits
 from gridmedian.stream.engine import Key

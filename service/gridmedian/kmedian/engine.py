@@ -8,12 +8,13 @@ import numpy as np
 
 from gridmedian.arrays import Floats, Ints
 from gridmedian.batch import Batch, Scores
-from gridmedian.kmedian.cells import pack
+from gridmedian.grid.cells import pack
 from gridmedian.kmedian.model import Model
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.result import Result
 from gridmedian.kmedian.summary import summarise_empty
 from gridmedian.stream.calendar import Calendar
+from gridmedian.stream.engine import Pace
 from gridmedian.zones import local_times
 
 _NO_WEIGHTS, _NO_TIMES = np.empty(0), np.empty(0, np.int64)
@@ -117,16 +118,16 @@ class KMedianEngine:
 
     def __init__(self, plan: Plan, timer: Callable[[], float]) -> None:
         self._plan, self._timer = plan, timer
-        self.is_timed = plan.timed
+        self.pace = Pace.WINDOWS if plan.timed else Pace.TUPLES
         self.tuples_per_result = sys.maxsize if plan.timed else plan.windows.step
 
-    def read(self, batch: Batch) -> Columns:
+    def read(self, batch: Batch, watermarks: Ints | None) -> Columns:
         weights = _NO_WEIGHTS if batch.weight is None else batch.weight
-        times = batch.time if self.is_timed and batch.time is not None else _NO_TIMES
+        times = batch.time if self._plan.timed and batch.time is not None else _NO_TIMES
         times = local_times(times, self._plan.day_zone) if self._plan.day_zone else times
         return Columns(self._plan.space.embed(batch.points), weights, times)
 
     def new_model(self, key: str | None, first_id: int, calendar: Calendar | None) -> CountWindows | TimeWindows:
-        if self.is_timed and calendar:
+        if self._plan.timed and calendar:
             return TimeWindows(self._plan, key, first_id, self._timer, calendar)
         return CountWindows(self._plan, key, first_id, self._timer)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gridmedian.arrays import Floats, Ints
+from gridmedian.grid.cells import MAX_HALVINGS, NO_FINER, extent, pool
 from gridmedian.kmedian import members, strays
-from gridmedian.kmedian.cells import MAX_HALVINGS, NO_FINER, extent, pool
 from gridmedian.kmedian.choose_k import Pace, Stance, Window, choose_centers, resolution_of
 from gridmedian.kmedian.frame import Frame
 from gridmedian.kmedian.panes import Contents, log_volume

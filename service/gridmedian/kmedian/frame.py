@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 
 from gridmedian.arrays import Flags, Floats, Ints, kernel
+from gridmedian.errors import SettingsError
+from gridmedian.grid.space import UNMEASURED
 from gridmedian.kmedian.samples import SAMPLE, explained_variance, usual_range
 from gridmedian.kmedian.strays import Rules
 
-UNMEASURED = 1e-50
-"""The scale of a feature that has only ever been 0. Any other value is then as far off as can be, in any unit."""
 _GROWN = 1.5
 _NARROW, _COLLAPSED = 3, 64
 # A range earns credit while windows bear it out, and spends it while they are narrow, both in window lengths.
@@ -43,6 +43,8 @@ class Scaling:
         self, names: tuple[str, ...], scale: str | Mapping[str, float], bounds: Mapping[str, tuple[float, float]]
     ) -> None:
         divisors = {} if isinstance(scale, str) else scale
+        if unknown := sorted(set(divisors) - set(names)):
+            raise SettingsError(f"scale names {unknown[0]!r}, but the features are {', '.join(dict.fromkeys(names))}")
         self.normalised = scale == "auto"
         self._scale = np.array([1.0 if scale == "none" else divisors.get(name, np.nan) for name in names])
         self._low, high = np.array([bounds.get(name, (np.nan, np.nan)) for name in names], dtype=float).T

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from gridmedian.arrays import Floats
-from gridmedian.kmedian.cells import NO_FINER, as_cells, pool, reweigh, survey_weights, total_weight
+from gridmedian.grid.cells import NO_FINER, as_cells, pool, reweigh, survey_weights, total_weight
 from gridmedian.kmedian.draws import DRAWS, Stratum, redraw
 from gridmedian.kmedian.frame import Frame
 from gridmedian.kmedian.plan import Plan

@@ -7,13 +7,14 @@ import numpy as np
 
 from gridmedian.arrays import Floats
 from gridmedian.errors import SettingsError
-from gridmedian.kmedian.cells import MAX_HALVINGS
+from gridmedian.grid.cells import MAX_HALVINGS
+from gridmedian.grid.space import FeatureSpace
 from gridmedian.kmedian.fading import Fading
+from gridmedian.kmedian.frame import Scaling
 from gridmedian.kmedian.identity import no_clusters
 from gridmedian.kmedian.samples import SAMPLE, sound_range
 from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.kmedian.solver import Solver
-from gridmedian.kmedian.space import FeatureSpace
 from gridmedian.kmedian.windows import FANOUT, Windows
 from gridmedian.zones import instant_of
 
@@ -48,7 +49,8 @@ class Plan:
             raise SettingsError("a solver's alpha and beta must both be at least 1")
         self.parameters, self.features, self.solver = (parameters, features, solver)
         self.space, self.day_zone = space, day_zone
-        self.radius, self.d, self.scaling = space.radius, space.d, space.scaling
+        self.radius, self.d = space.radius, space.d
+        self.scaling = Scaling(space.axis_names, "none" if space.radius else parameters.scale, space.bounds)
         self.stray_rules = self.scaling.stray_rules(parameters.strays, self.radius)
         self.keeps_draws = bool(parameters.certify) and self.d >= _LEAST_SAMPLED_FEATURES
         self.timed = parameters.window.timed

@@ -6,8 +6,8 @@ Cells cannot show these, since a lattice in the wrong scale hides the very sprea
 import numpy as np
 
 from gridmedian.arrays import Floats, inlined, kernel, summing_kernel
+from gridmedian.grid.cells import as_cells
 from gridmedian.kmedian import strays
-from gridmedian.kmedian.cells import as_cells
 
 SAMPLE = 1024
 _TRIMMED_SHARE = 0.005

@@ -7,8 +7,8 @@ import numpy as np
 
 from gridmedian.arrays import Flags, Floats, Ints, kernel
 from gridmedian.batch import UNKNOWN
-from gridmedian.kmedian import geo
-from gridmedian.kmedian.frame import UNMEASURED
+from gridmedian.grid import geo
+from gridmedian.grid.space import UNMEASURED
 from gridmedian.kmedian.search import assign
 
 _BINS_PER_OCTAVE = 16

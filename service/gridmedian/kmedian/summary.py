@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 
 from gridmedian.arrays import Floats, Ints, kernel
-from gridmedian.kmedian import change, geo, identity, members
+from gridmedian.grid import geo
+from gridmedian.kmedian import change, identity, members
 from gridmedian.kmedian.certificate.markups import Markups
 from gridmedian.kmedian.certificate.window import prove
 from gridmedian.kmedian.change import Occupancy, Territories

@@ -1,4 +1,4 @@
-"""What the two library classes share: settings from keywords, batches from arrays, and saving."""
+"""What the library classes share: settings from keywords, batches from arrays, and saving."""
 
 import os
 import re
@@ -55,6 +55,9 @@ class RejectedTuplesWarning(UserWarning):
 def split_settings(settings: Mapping[str, Any], engine: type[Parameters]) -> tuple[StreamParameters, Parameters]:
     if misplaced := [name for name in _PER_CALL if name in settings]:
         raise SettingsError(f"{misplaced[0]}: pass its values to update(), as {misplaced[0]}=...")
+    if isinstance(settings.get("geo"), bool):
+        settings = dict(settings)
+        settings["geo"] = settings.pop("features", ("lat", "lon")) if settings["geo"] else ()
     shared = {name: value for name, value in settings.items() if name in StreamParameters.model_fields}
     try:
         return StreamParameters(**shared), engine(**{name: settings[name] for name in settings.keys() - shared})
@@ -93,7 +96,7 @@ class StreamModel(ABC):
         if not (rows := call.rows):
             return Output()
         if self._job.timed and call.time is None:
-            raise InputError("time windows need each tuple's time: pass time=")
+            raise InputError("time windows and hot spots need each tuple's time: pass time=")
         if self._keyed == (call.key is None):
             raise InputError("pass key= in every call or in none")
         reader = self._reader_for(call)

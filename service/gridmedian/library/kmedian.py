@@ -46,8 +46,6 @@ class StreamingKMedian(StreamModel):
     """With score=True: the tuples that the last call accepted, each against its key's last final result."""
 
     def __init__(self, k: int = 5, *, score: bool = False, solver: Solver | None = None, **settings: Any) -> None:
-        if isinstance(settings.get("geo"), bool):
-            settings["geo"] = settings.pop("features", ("lat", "lon")) if settings["geo"] else ()
         stream, self._parameters = split_settings({"k": k, **settings}, KMedianParameters)
         super().__init__(Job(stream, self._parameters, scoring=score, solver=solver))
         self.scores = None

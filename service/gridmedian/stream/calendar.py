@@ -79,3 +79,8 @@ class Calendar:
             missed |= (times >= self.start(run.start)) & (times < self.end(run.stop - 1))
             late |= (times >= self.end(run.start - 1)) & (times < self.start(run.stop))
         return missed, late
+
+    def lateness_behind(self, times: Ints, watermarks: Ints) -> tuple[Flags, Flags] | None:
+        """The same for one window that slides along with the watermark."""
+        missed = times < watermarks
+        return (missed, times < watermarks - self.length) if missed.any() else None

@@ -1,6 +1,7 @@
 """What the pipeline asks of an engine. It knows none by name."""
 
 from collections.abc import Iterable
+from enum import Enum
 from typing import Any, Protocol
 
 from gridmedian.arrays import Ints
@@ -9,6 +10,14 @@ from gridmedian.stream.calendar import Calendar
 from gridmedian.stream.parts import Name, Part, Parts
 
 Key = str | None
+
+
+class Pace(Enum):
+    """What makes an engine's results come."""
+
+    TUPLES = "a key's own tuples"
+    WINDOWS = "the calendar's windows, as they close"
+    WATERMARK = "the watermark, however little it moves"
 
 
 class Result(Protocol):
@@ -74,14 +83,24 @@ class TimedModel(Model, Protocol):
         """The first unpublished window from this one on that has a result. None if it has emptied."""
 
 
+class FollowingModel(CountingModel, Protocol):
+    """Its results follow the watermark. Like a counting model, it lives until it is retired."""
+
+    @property
+    def due(self) -> int | None:
+        """Before this watermark it has nothing to do. None if only a tuple can change that."""
+
+    def follow(self, watermark: int) -> Iterable[Result]:
+        """Bring it to the watermark, which may have gone back."""
+
+
 class Engine(Protocol):
     name: str
-    is_timed: bool
-    """Whether it makes timed models or counting ones."""
+    pace: Pace
     tuples_per_result: int
     """The fewest of a key's tuples between two results from `add`."""
 
-    def read(self, batch: Batch) -> Any:
-        """The batch in the form that its models take."""
+    def read(self, batch: Batch, watermarks: Ints | None) -> Any:
+        """The batch in the form that its models take. A row's watermark is filled in before the row is added."""
 
     def new_model(self, key: Key, first_id: int, calendar: Calendar | None) -> CountingModel | TimedModel: ...

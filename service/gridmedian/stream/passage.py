@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from gridmedian.arrays import Ints
+from gridmedian.arrays import Flags, Ints
 from gridmedian.batch import NO_CENTER, UNKNOWN, Batch, Reason, Scores
 from gridmedian.spans import format_time
-from gridmedian.stream.calendar import Calendar
 from gridmedian.stream.clock.clock import Reading
 from gridmedian.stream.clock.state import Verdict
 from gridmedian.stream.doubts import Doubt
@@ -47,15 +46,14 @@ class Passage:
             if verdict in (Verdict.FAR_AHEAD, Verdict.STRAY):
                 self.refuse(rows, Reason.FAR_AHEAD, [doubt(row).detail for row in rows.tolist()])
 
-    def refuse_late(self, calendar: Calendar, stop: int) -> None:
-        """Among the rows from `done` to `stop`."""
+    def refuse_late(self, has_missed: Flags, is_late: Flags) -> None:
+        """Of the rows from `done` on: which have missed a window, and which have missed all of theirs."""
         times = self.batch.time
         assert times is not None
-        if lateness := calendar.lateness(times[self.done : stop]):
-            missed, late = (self.not_refused(self.done + np.flatnonzero(flags)) for flags in lateness)
-            wording = "its time, {}, is in no window that is still open"
-            self.refuse(late, Reason.LATE, [wording.format(format_time(time)) for time in times[late].tolist()])
-            self.out.stragglers += len(missed) - len(late)
+        missed, late = (self.not_refused(self.done + np.flatnonzero(flags)) for flags in (has_missed, is_late))
+        wording = "its time, {}, is in no window that is still open"
+        self.refuse(late, Reason.LATE, [wording.format(format_time(time)) for time in times[late].tolist()])
+        self.out.stragglers += len(missed) - len(late)
 
     def has_reached(self, limit: Limit) -> bool:
         results = sum(map(len, self.out.results.values()))

@@ -14,7 +14,7 @@ from gridmedian.stream.calendar import Calendar
 from gridmedian.stream.checks import check
 from gridmedian.stream.clock.clock import Clock
 from gridmedian.stream.clock.state import Silence
-from gridmedian.stream.engine import CountingModel, Key, Model, Result
+from gridmedian.stream.engine import CountingModel, Key, Model, Pace, Result
 from gridmedian.stream.event_time import EventTime, StoredTime
 from gridmedian.stream.grouping import group_by_key
 from gridmedian.stream.keys import Entry, KeyTable
@@ -58,10 +58,10 @@ class Pipeline:
         calendar = Calendar(*task.time_windows, task.day_zone) if task.time_windows else None
         self._keys = KeyTable(self._engines, calendar)
         self._memory = MemoryGuard(task.stream, self._keys)
-        self._timed = [engine.name for engine in self._engines if engine.is_timed]
+        self._timed = [engine.name for engine in self._engines if engine.pace is Pace.WINDOWS]
         self._time: EventTime | None = None
-        if calendar:
-            self._time = EventTime(Clock(task.stream, calendar.length, wall), calendar, self._keys, self._timed)
+        if calendar := calendar or (Calendar(task.recent, task.recent) if task.recent else None):
+            self._time = EventTime(Clock(task.stream, calendar.length, wall), calendar, self._keys, self._engines)
         self._tuples = 0
         self._retire_before: int | None = None
 
@@ -96,7 +96,7 @@ class Pipeline:
     def add_untimed(self, batch: Batch) -> Output:
         """Put tuples in their windows without the clock's hearing of them, so that none closes."""
         passage = self._passage(batch)
-        self._insert(passage, [engine.read(passage.batch) for engine in self._engines], len(passage.batch))
+        self._insert(passage, [engine.read(passage.batch, None) for engine in self._engines], len(passage.batch))
         return passage.hand_over()
 
     def set_partitions(self, active: Mapping[int, bool]) -> None:
@@ -123,16 +123,18 @@ class Pipeline:
     def _process(self, passage: Passage, limit: Limit) -> Steps:
         """Segment by segment. Within one, no time window closes and no key retires."""
         batch, event_time = passage.batch, self._time
-        columns = [engine.read(batch) for engine in self._engines]
-        reading = event_time and event_time.clock.read(batch)
+        reading = event_time.clock.read(batch) if event_time else None
+        columns = [engine.read(batch, reading.watermarks if reading else None) for engine in self._engines]
         yield from self._catch_up(passage)
         while passage.done < len(batch):
             stop = min(len(batch), passage.done + self._segment_length(limit))
             if event_time and reading:
-                stop = event_time.clock.advance(reading, passage.done, stop, event_time.calendar.calm_watermarks())
-                passage.note_verdicts(reading, stop)
-                passage.refuse_late(event_time.calendar, stop)
+                stop = event_time.judge(passage, reading, stop)
             self._insert(passage, columns, stop)
+            if event_time and reading and (highest := int(reading.watermarks[stop - 1])) > event_time.clock.watermark:
+                # The clock has gone back. With other batching, every model would have come this far first.
+                for engine, results in event_time.follower.follow(highest):
+                    passage.out.results[engine] += results
             yield
             yield from self._catch_up(passage)
 
@@ -159,6 +161,8 @@ class Pipeline:
                     self._refine(model)
             entry.last_seen = self._tuples + int(rows[-1]) - passage.done
             self._keys.touch(entry)
+            if self._time:
+                self._time.follower.wake(key)
             passage.out.accepted += len(rows)
         # In the order of the tuples that completed them, as they would be with any other batching.
         for _, name, result in sorted(completed, key=itemgetter(0)):
@@ -176,8 +180,8 @@ class Pipeline:
                     self._retire(entry, passage)
                     yield
             self._retire_before = None
-        for engine, result in self._time.close_windows() if self._time else ():
-            if result:
+        for engine, results in self._time.catch_up() if self._time else ():
+            for result in results:
                 passage.out.results[engine].append(result)
                 self._refine(self.model(engine, result.key))
             yield

@@ -27,6 +27,10 @@ class Task(Protocol):
         """The length and step that its timed engines share."""
 
     @property
+    def recent(self) -> int | None:
+        """How far back from the watermark its following engines look."""
+
+    @property
     def day_zone(self) -> str | None:
         """The zone on whose clocks those are counted."""
 

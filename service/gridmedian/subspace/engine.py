@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from gridmedian.arrays import Floats, Ints
 from gridmedian.batch import Batch, Scores
 from gridmedian.stream.calendar import Calendar
+from gridmedian.stream.engine import Pace
 from gridmedian.subspace.model import SubspaceModel
 from gridmedian.subspace.result import SubspaceResult
 from gridmedian.subspace.settings import SubspaceParameters
@@ -32,7 +33,7 @@ class KeyedModel(SubspaceModel):
 
 class SubspaceEngine:
     name = "subspace"
-    is_timed = False
+    pace = Pace.TUPLES
 
     def __init__(
         self,
@@ -46,7 +47,7 @@ class SubspaceEngine:
         self._parameters, self._features, self._bounds = parameters, features, self._transformed.bounds(bounds)
         self.tuples_per_result = step
 
-    def read(self, batch: Batch) -> Floats:
+    def read(self, batch: Batch, watermarks: Ints | None) -> Floats:
         return self._transformed.embed(batch.points)
 
     def new_model(self, key: str | None, first_id: int, calendar: Calendar | None) -> KeyedModel:

@@ -8,8 +8,8 @@ import numpy as np
 
 from gridmedian.batch import Batch
 from gridmedian.errors import InputError
+from gridmedian.grid.cells import pack
 from gridmedian.job import Job
-from gridmedian.kmedian.cells import pack
 from gridmedian.kmedian.result import Result
 from gridmedian.kmedian.scoring import locate
 from gridmedian.spans import Span

@@ -8,9 +8,9 @@ import numpy as np
 
 from gridmedian.arrays import Floats, Ints
 from gridmedian.batch import Batch
+from gridmedian.grid.cells import as_cells, pack
 from gridmedian.job import Job
 from gridmedian.kmedian import strays
-from gridmedian.kmedian.cells import as_cells, pack
 from gridmedian.kmedian.result import Result
 from gridmedian.kmedian.scoring import locate
 from gridmedian.spans import Span, parse_span

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from gridmedian.grid.cells import total_weight
 from gridmedian.kmedian import draws
 from gridmedian.kmedian.bounds import mean_magnitude, widen
-from gridmedian.kmedian.cells import total_weight
 from gridmedian.kmedian.certificate import effort, sampled
 from gridmedian.kmedian.certificate.certain import Certificate, certify
 from gridmedian.kmedian.certificate.markups import Markups

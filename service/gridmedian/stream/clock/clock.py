@@ -46,6 +46,11 @@ class Reading(NamedTuple):
     def jumps(self) -> Ints:
         return self.findings[1]  # type: ignore[no-any-return]
 
+    @property
+    def watermarks(self) -> Ints:
+        """As each row met it."""
+        return self.findings[2]  # type: ignore[no-any-return]
+
 
 class StoredClock(msgspec.Struct):
     stream: Columns
@@ -98,7 +103,7 @@ class Clock:
         )
         if len(partitions) and partitions.max() >= len(self._state.partitions):
             raise ValueError("a tuple is from a partition that set_partitions did not name")
-        findings = np.zeros((2, len(batch)), np.int64)
+        findings = np.zeros((3, len(batch)), np.int64)
         return Reading(kernels.Tuples(times, arrivals, partitions, keys, digests), self._rules(), findings)
 
     def advance(self, reading: Reading, start: int, stop: int, calm: tuple[int, int]) -> int:

@@ -29,13 +29,15 @@ def _advance(
     """Judge the tuples from `start`, up to `stop` or to the first that takes the watermark out of the range `calm`.
 
     Returns the row after the last one judged. findings[0, row] gets a Verdict other than PLAIN, and
-    findings[1, row] how far that tuple is from its arrival or from the clock.
+    findings[1, row] how far that tuple is from its arrival or from the clock. findings[2, row] is the watermark that
+    the tuple met. The range ends where the watermark goes back, so that those only rise.
     """
     stream, partitions, aheads, backs = state.stream[0], state.partitions, state.ahead, state.back
     times, arrivals, numbers, keys, key_digests = tuples
     for row in range(np.uint64(start), np.uint64(stop)):
         number = np.uint64(numbers[row] if len(numbers) else 0)
         own, time = partitions[number], times[row]
+        findings[2, row] = met = stream.watermark
         arrived = min(arrivals[row], rules.now) if len(arrivals) and arrivals[row] >= 0 else rules.now
         stream.arrival = max(stream.arrival, arrived)
         if rules.heeds_arrival and arrival.turns_live(stream, own, time, arrived):
@@ -58,7 +60,7 @@ def _advance(
         _note_presence(stream, own, has_a_say and time >= stream.watermark, rules)
         if before <= stream.time < own.time or not own.is_active:
             _catch_up(stream, partitions, rules)
-        if not calm[0] <= stream.watermark < calm[1]:
+        if not max(calm[0], met) <= stream.watermark < calm[1]:
             return int(np.int64(row)) + 1
     _catch_up(stream, partitions, rules)
     return stop

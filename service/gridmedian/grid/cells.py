@@ -186,6 +186,11 @@ def _combine(cells: Floats, rows: Floats, labels: Labels, count: int) -> Floats:
     return sums
 
 
+def pool_by_label(cells: Floats, labels: Labels, count: int) -> Floats:
+    """Every label below `count` must occur."""
+    return _combine(cells, np.empty((0, cells.shape[1] // 2 + 1)), labels, count)
+
+
 @kernel
 def _lattice(origin: Floats, unit: Floats, rank: Ints, depth: int) -> Floats:
     """Per feature: origin, cells per input unit, and offset in cells."""

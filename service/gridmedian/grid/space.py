@@ -6,15 +6,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gridmedian.arrays import Floats, Ints
-from gridmedian.errors import SettingsError
-from gridmedian.kmedian import geo
-from gridmedian.kmedian.frame import UNMEASURED, Scaling
+from gridmedian.grid import geo
 from gridmedian.logarithms import LOGARITHMS
 
+UNMEASURED = 1e-50
+"""The scale of a feature that has only ever been 0. Any other value is then as far off as can be, in any unit."""
 # An angle is a point on a circle of this radius, so that a short way along it is measured in degrees.
 _CIRCLE = 180 / math.pi
 
-Scale = str | Mapping[str, float]
 Bounds = Mapping[str, tuple[float, float]]
 
 
@@ -23,9 +22,7 @@ class FeatureSpace:
 
     radius = 0.0
 
-    def __init__(self, features: Sequence[str], transforms: Sequence[str | None], scale: Scale, bounds: Bounds) -> None:
-        if unknown := sorted(set(() if isinstance(scale, str) else scale) - set(features)):
-            raise SettingsError(f"scale names {unknown[0]!r}, but the features are {', '.join(features)}")
+    def __init__(self, features: Sequence[str], transforms: Sequence[str | None], bounds: Bounds) -> None:
         self._transforms = {feature: name for feature, name in enumerate(transforms) if name}
         self._feature_of_axis = np.repeat(
             np.arange(len(features)), [2 if name == "angle" else 1 for name in transforms]
@@ -35,7 +32,8 @@ class FeatureSpace:
         # Both axes of a circle need one scale, so its range is fixed, and not learnt.
         circles = {features[f]: (-_CIRCLE, _CIRCLE) for f, name in self._transforms.items() if name == "angle"}
         self.d = len(self._feature_of_axis)
-        self.scaling = Scaling(tuple(features[f] for f in self._feature_of_axis.tolist()), scale, {**bounds, **circles})
+        self.axis_names = tuple(features[f] for f in self._feature_of_axis.tolist())
+        self.bounds = {**bounds, **circles}
 
     def embed(self, points: Floats) -> Floats:
         if not self._transforms:
@@ -93,7 +91,7 @@ class Globe(FeatureSpace):
     radius = geo.EARTH_RADIUS
 
     def __init__(self) -> None:
-        super().__init__(("x", "y", "z"), (None, None, None), "none", {})
+        super().__init__(("x", "y", "z"), (None, None, None), {})
 
     def embed(self, points: Floats) -> Floats:
         return geo.to_sphere(points)

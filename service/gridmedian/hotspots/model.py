@@ -1,0 +1,244 @@
+"""One key's hot spots: its tuples wait in the log for the watermark, and are then scanned in the order of time."""
+
+import copy
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from gridmedian.arrays import Floats, Ints
+from gridmedian.batch import Scores
+from gridmedian.hotspots import scan, tree
+from gridmedian.hotspots.log import Log
+from gridmedian.hotspots.plan import Plan
+from gridmedian.hotspots.result import Hotspot
+from gridmedian.hotspots.review import Change, Review
+from gridmedian.hotspots.scan import NEVER, TICKS, Board, Cursor
+from gridmedian.hotspots.settings import LEAST_CELLS
+from gridmedian.hotspots.spots import Spot
+from gridmedian.stream.parts import Name, Part, Parts, from_columns
+
+_FIRST_REGRID = 16
+_TUPLES_PER_CELL_AND_REGRID = 16
+_REGRIDS_PER_BASELINE = 4
+_TICKS_BETWEEN_REVIEWS = TICKS // 2
+# Python's objects for a model, and for a spot.
+_OVERHEAD_BYTES, _SPOT_BYTES = 3000, 1000
+
+
+class Tuples(NamedTuple):
+    """A batch as a model takes it. With no `weights`, each is 1."""
+
+    points: Floats
+    weights: Floats
+    times: Ints
+    watermarks: Ints
+
+
+class Head(msgspec.Struct):
+    """Times are in ticks."""
+
+    next_id: int
+    tuples: int = 0
+    cell_budget: int | None = None
+    """Where a lack of memory has lowered it."""
+    now: int = -NEVER
+    regridded_at: int | None = None
+    origin: float = math.inf
+    regrid_after: int = _FIRST_REGRID
+    """Counts tuples."""
+    review_at: int = NEVER
+    spots: list[Spot] = []
+
+
+class HotspotModel:
+    room = 0
+
+    def __init__(self, plan: Plan, key: str | None, first_id: int) -> None:
+        self._plan, self._key, self._head = plan, key, Head(first_id)
+        self.written_bytes = 0
+        self._tree, self._log = tree.single_leaf(plan.d), Log.load(Parts({}), plan.d)
+        # The rest follows from those, and is not stored.
+        self._board: Board
+        self._baselines: Floats
+        self._expired = self._arrived = 0
+        self._next_tick = NEVER
+        """Nothing happens before it."""
+        self._derive()
+
+    @property
+    def next_id(self) -> int:
+        return self._head.next_id
+
+    @property
+    def nbytes(self) -> int:
+        arrays = *self._board, self._tree.atoms
+        spots = sum(spot.leaves.nbytes + spot.reaches.nbytes + _SPOT_BYTES for spot in self._head.spots)
+        return self._log.nbytes + sum(array.nbytes for array in arrays) + spots + _OVERHEAD_BYTES
+
+    @property
+    def due(self) -> int | None:
+        return None if self._next_tick == NEVER else self._plan.time_of(self._next_tick + 1)
+
+    def add(self, tuples: Tuples, rows: Ints, scores: Scores | None) -> Iterator[tuple[int, Hotspot]]:
+        head, plan = self._head, self._plan
+        rows, ticks = plan.place(tuples.weights, tuples.times, tuples.watermarks, rows)
+        while len(rows):
+            count = min(head.regrid_after - head.tuples, self._rows_until_stale(tuples.watermarks, rows))
+            piece, rows, own_ticks, ticks = rows[:count], rows[count:], ticks[:count], ticks[count:]
+            self._append(tuples, piece, own_ticks)
+            if len(piece) == count:
+                last = int(piece[-1])
+                yield from ((last, event) for event in self.follow(int(tuples.watermarks[last])))
+                self._regrid()
+
+    def _rows_until_stale(self, watermarks: Ints, rows: Ints) -> int:
+        """Up to the first that meets a watermark by which the baseline needs ageing. More than all if none does."""
+        since = self._head.regridded_at
+        if since is None:
+            return len(rows) + 1
+        stale_at = self._plan.time_of(since + self._plan.baseline_ticks // _REGRIDS_PER_BASELINE)
+        first = rows[0] + watermarks[rows[0] : rows[-1] + 1].searchsorted(stale_at)
+        return int(rows.searchsorted(first)) + 1
+
+    def _append(self, tuples: Tuples, rows: Ints, ticks: Ints) -> None:
+        log = self._log
+        added = log.append(tuples.points, tuples.weights, ticks, rows)
+        self._tree.locate(log.entries.cells[added], log.entries.leaves[added])
+        self._head.tuples += len(rows)
+        self._next_tick = min(self._next_tick, int(ticks.min()))
+        self.written_bytes += log.bytes_to_store(len(rows))
+
+    def follow(self, watermark: int) -> list[Hotspot]:
+        return self._advance(self._plan.tick_of(watermark), final=True)
+
+    def _advance(self, until: int, final: bool) -> list[Hotspot]:
+        head, log, events = self._head, self._log, []
+        if until < head.now:
+            self._rewind(until)
+        if self._next_tick < until:
+            log.sort(self._arrived)
+            if head.origin == math.inf:
+                head.origin = self._next_tick + TICKS
+        while self._next_tick < until:
+            counts, cursor = np.array([spot.count for spot in head.spots]), self._cursor()
+            head.now, self._expired, self._arrived, self._next_tick = scan.run(
+                self._board, log.entries, log.size, cursor, until, self._test(), counts, head.review_at
+            )
+            if self._next_tick < head.now:
+                events += [self._plan.event(change, self._key, head.now, final) for change in self._review()]
+        head.now = until
+        return events
+
+    def _cursor(self) -> Cursor:
+        return Cursor(self._head.now, self._expired, self._arrived)
+
+    def _test(self) -> scan.Test:
+        return scan.Test(self._plan.to_start, self._plan.to_belong, self._tree.grain, float(self._head.origin))
+
+    def _review(self) -> list[Change]:
+        head = self._head
+        self._recount([])
+        review = Review(self._tree, self._board, self._log.entries, self._cursor(), self._test())
+        changes = list(review.changes(head.spots, head.next_id))
+        head.spots, head.review_at = review.spots, head.now + _TICKS_BETWEEN_REVIEWS if review.spots else NEVER
+        head.next_id += sum(change.event == "started" for change in changes)
+        self._recount(head.spots)
+        return changes
+
+    def _recount(self, spots: list[Spot]) -> None:
+        nodes = self._tree.nodes
+        rows = np.arange(len(nodes))
+        for place, spot in enumerate(spots):
+            rows[spot.leaves] = len(nodes) + place
+        above = np.full(len(nodes) + len(spots), tree.NONE)
+        above[: len(nodes)] = nodes["above"]
+        self._board = Board(nodes, np.empty((len(above), 3)), rows, above, self._baselines)
+        scan.recount(self._board, self._log.entries, self._expired, self._arrived)
+
+    def _derive(self) -> None:
+        now, own, log = self._head.now, self._tree, self._log
+        log.sort(0)
+        self._expired, self._arrived = log.count_before(now - TICKS), log.count_before(now)
+        past = log.entries.order[: self._expired]
+        self._baselines = np.bincount(log.entries.leaves[past], log.entries.cells[past, 0], len(own.nodes)).astype(
+            float
+        )
+        self._recount(self._head.spots)
+        self._next_tick = now if self._head.spots else NEVER
+        if self._arrived < log.size:
+            self._next_tick = min(self._next_tick, int(log.entries.ticks[log.entries.order[self._arrived]]))
+
+    def _rewind(self, now: int) -> None:
+        """The clock has gone back, so what came after this tick is yet to come."""
+        head = self._head
+        if head.regridded_at is not None and head.regridded_at > now:
+            head.origin, head.regridded_at = head.origin - (head.regridded_at - now), now
+        head.origin = min(head.origin, now + TICKS) if head.origin < math.inf else head.origin
+        head.now, head.review_at = now, min(head.review_at, now) if head.spots else NEVER
+        self._derive()
+
+    def _regrid(self) -> None:
+        """Fit the tree to the tuples so far, pool them in its leaves, and age the baseline."""
+        head, plan = self._head, self._plan
+        budget = min(head.cell_budget or plan.cell_budget, plan.cell_budget)
+        own, leaves = tree.rebuild(self._tree, self._log.cells, self._log.leaves, plan.is_geo, budget)
+        expired = self._log.count_before(head.now - TICKS)
+        log = self._log.pooled(leaves, expired, self._arrived)
+        if head.origin < head.now:
+            elapsed = head.now - max(head.regridded_at or head.origin, head.origin)
+            # A long silence says nothing against the baseline, and may be the error of a clock.
+            counted = min(elapsed, plan.mean_age)
+            kept = math.exp(-counted / plan.mean_age)
+            log.fade_baseline(kept)
+            head.origin = head.now - kept * (head.now - head.origin - (elapsed - counted))
+        head.regridded_at = head.now if head.origin < math.inf else None
+        head.regrid_after = head.tuples + max(min(head.tuples, _TUPLES_PER_CELL_AND_REGRID * budget), log.size)
+        if head.spots:  # They need their leaves in the new tree.
+            head.spots = [msgspec.structs.replace(spot, leaves=spot.leaves[:0]) for spot in head.spots]
+        self._tree, self._log = own, log
+        self._derive()
+        self.written_bytes += log.bytes_to_store(log.size) + own.nodes.nbytes
+
+    def preview(self, until: int) -> list[Hotspot]:
+        """What the waiting tuples would lead to if no more came."""
+        return self._twin()._run_ahead(until) if self._arrived < self._log.size else []
+
+    def _twin(self) -> "HotspotModel":
+        twin = copy.copy(self)
+        twin._head, twin._baselines = copy.copy(self._head), self._baselines.copy()
+        twin._board = self._board._replace(tallies=self._board.tallies.copy(), baselines=twin._baselines)
+        return twin
+
+    def _run_ahead(self, until: int) -> list[Hotspot]:
+        ticks = self._log.ticks
+        last = ticks.max(where=ticks <= self._plan.tick_of(until), initial=self._head.now - 1)
+        return self._advance(max(int(last) + 1, self._head.now), final=False)
+
+    def retire(self) -> list[Hotspot]:
+        """What is unpublished, and then the end of every spot."""
+        events = self._run_ahead(self._plan.time_of(NEVER))
+        ends = (Change("ended", spot) for spot in self._head.spots)
+        return events + [self._plan.event(change, self._key, self._head.now, True) for change in ends]
+
+    def coarsen(self) -> bool:
+        leaves = (len(self._tree.nodes) + 1) // 2
+        if leaves <= LEAST_CELLS:
+            return False
+        self._head.cell_budget = max(leaves // 2, LEAST_CELLS)
+        self._regrid()
+        return True
+
+    def refine(self) -> None:
+        self._head.cell_budget = None
+
+    def parts(self) -> dict[Name, Part]:
+        return {("head",): copy.copy(self._head), ("tree",): self._tree, **self._log.parts()}
+
+    def load(self, parts: Parts) -> None:
+        self._head, stored = parts.take(("head",), Head), parts.take(("tree",), tree.Tree)
+        self._tree = msgspec.structs.replace(stored, nodes=from_columns(stored.nodes, tree.NODE))
+        self._log = Log.load(parts, self._plan.d)
+        self._derive()

@@ -1,0 +1,119 @@
+"""From hot patches to spots: which patches are neighbours, which spot they carry on, and where that is."""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from gridmedian.arrays import Floats, Ints, kernel
+from gridmedian.hotspots.tree import Tree, boxes_of
+
+# Two boxes that are filled evenly meet at √3 deviations, so this also bridges a small gap.
+_REACH_IN_DEVIATIONS = 2.5
+# Tuples on a few exact points have no deviation. Within its box, a patch reaches this share of the stream's width.
+_LEAST_REACH = 0.02
+_SHARE_IN_RADIUS = 0.9
+_MEDIAN_STEPS = 12
+
+
+class Extent(msgspec.Struct, frozen=True):
+    position: Floats
+    radius: float
+    count: float
+
+
+class Spot(msgspec.Struct, frozen=True):
+    id: int
+    started: int
+    """As a tick."""
+    reaches: Floats
+    """(patches, 2, d): low and high corners, at the last review."""
+    leaves: Ints
+    count: float
+    expected: float
+    published: Extent
+
+
+class Group(NamedTuple):
+    spots: list[Spot]
+    """Oldest first."""
+    patches: Ints
+
+
+def reaches_of(pooled: Floats, tree: Tree, nodes: Ints) -> Floats:
+    """(patches, 2, d): patches whose reaches overlap are neighbours."""
+    return _reaches(pooled, boxes_of(tree.nodes, nodes, len(tree.scale)), _LEAST_REACH * tree.scale)
+
+
+@kernel
+def _reaches(pooled: Floats, boxes: Floats, least: Floats) -> Floats:
+    d, reaches = len(least), np.empty(boxes.shape)
+    for patch in range(len(pooled)):
+        for j in range(d):
+            mean = pooled[patch, 1 + j]
+            spread = _REACH_IN_DEVIATIONS * np.sqrt(pooled[patch, 1 + d + j] / pooled[patch, 0])
+            reaches[patch, 0, j] = min(mean - spread, max(mean - least[j], boxes[patch, 0, j]))
+            reaches[patch, 1, j] = max(mean + spread, min(mean + least[j], boxes[patch, 1, j]))
+    return reaches
+
+
+def group(spots: list[Spot], reaches: Floats) -> list[Group]:
+    """Patches and earlier spots that are joined through neighbours. Those with the oldest spots come first."""
+    owners = [place for place, spot in enumerate(spots) for _ in spot.reaches]
+    owners += range(len(spots), len(spots) + len(reaches))
+    everything = np.concatenate([*(spot.reaches for spot in spots), reaches])
+    roots = _join(everything, np.array(owners, np.int64), len(everything) - len(reaches), len(spots) + len(reaches))
+    of_spots, of_patches = roots[: len(spots)].tolist(), roots[len(spots) :]
+    return [
+        Group(
+            [spot for spot, own in zip(spots, of_spots, strict=True) if own == root], np.flatnonzero(of_patches == root)
+        )
+        for root in sorted(set(roots.tolist()))
+    ]
+
+
+@kernel
+def _join(reaches: Floats, owners: Ints, first_new: int, count: int) -> Ints:
+    """For each owner, the lowest one that it is joined to. Only a new reach joins anything."""
+    roots = np.arange(count)
+    for new in range(first_new, len(reaches)):
+        for other in range(new):
+            first, second = roots[owners[new]], roots[owners[other]]
+            are_joined = first != second
+            for j in range(reaches.shape[2]):
+                are_joined &= reaches[new, 0, j] <= reaches[other, 1, j] and reaches[other, 0, j] <= reaches[new, 1, j]
+            for owner in range(count if are_joined else 0):
+                if roots[owner] == max(first, second):
+                    roots[owner] = min(first, second)
+    return roots
+
+
+def extent_of(cells: Floats, scale: Floats) -> Extent:
+    """The geometric median of their weight, and the distance from it that holds nine tenths."""
+    position, distances = _median(cells, scale)
+    order = distances.argsort()
+    weights = cells[order, 0].cumsum()
+    return Extent(
+        position, float(distances[order[weights.searchsorted(_SHARE_IN_RADIUS * weights[-1])]]), float(weights[-1])
+    )
+
+
+@kernel
+def _median(cells: Floats, scale: Floats) -> tuple[Floats, Floats]:
+    """By Weiszfeld's steps. Also each cell's root mean square distance from it, in the input's units."""
+    n, d = len(cells), len(scale)
+    position, pulls, distances = cells[0, 1 : 1 + d].copy(), cells[:, 0].copy(), np.empty(n)
+    for _ in range(_MEDIAN_STEPS):
+        total = pulls.sum()
+        for j in range(d):
+            shift = 0.0
+            for i in range(n):
+                shift += pulls[i] / total * (cells[i, 1 + j] - position[j])
+            position[j] += shift
+        for i in range(n):
+            scaled, plain = 1e-24, 0.0
+            for j in range(d):
+                squared = (cells[i, 1 + j] - position[j]) ** 2 + cells[i, 1 + d + j] / cells[i, 0]
+                scaled, plain = scaled + squared / scale[j] ** 2, plain + squared
+            pulls[i], distances[i] = cells[i, 0] / np.sqrt(scaled), np.sqrt(plain)
+    return position, distances
