@@ -1,7 +1,6 @@
 """One key's hot spots: its tuples wait in the log for the watermark, and are then scanned in the order of time."""
 
 import copy
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,19 +10,20 @@ import numpy as np
 from gridmedian.arrays import Floats, Ints
 from gridmedian.batch import Scores
 from gridmedian.hotspots import scan, tree
+from gridmedian.hotspots.history import History
 from gridmedian.hotspots.log import Log
 from gridmedian.hotspots.plan import Plan
 from gridmedian.hotspots.result import Hotspot
-from gridmedian.hotspots.review import Change, Review
+from gridmedian.hotspots.review import TICKS_BETWEEN_REVIEWS, Change, Review
 from gridmedian.hotspots.scan import NEVER, TICKS, Board, Cursor
 from gridmedian.hotspots.settings import LEAST_CELLS
 from gridmedian.hotspots.spots import Spot
 from gridmedian.stream.parts import Name, Part, Parts, from_columns
 
+_NO_LEAVES = np.empty(0, np.int64)
 _FIRST_REGRID = 16
-_TUPLES_PER_CELL_AND_REGRID = 16
+_TUPLES_PER_CELL_AND_REGRID = 32
 _REGRIDS_PER_BASELINE = 4
-_TICKS_BETWEEN_REVIEWS = TICKS // 2
 # Python's objects for a model, and for a spot.
 _OVERHEAD_BYTES, _SPOT_BYTES = 3000, 1000
 
@@ -45,8 +45,7 @@ class Head(msgspec.Struct):
     cell_budget: int | None = None
     """Where a lack of memory has lowered it."""
     now: int = -NEVER
-    regridded_at: int | None = None
-    origin: float = math.inf
+    history: History | None = None
     regrid_after: int = _FIRST_REGRID
     """Counts tuples."""
     review_at: int = NEVER
@@ -96,10 +95,9 @@ class HotspotModel:
 
     def _rows_until_stale(self, watermarks: Ints, rows: Ints) -> int:
         """Up to the first that meets a watermark by which the baseline needs ageing. More than all if none does."""
-        since = self._head.regridded_at
-        if since is None:
+        if (history := self._head.history) is None:
             return len(rows) + 1
-        stale_at = self._plan.time_of(since + self._plan.baseline_ticks // _REGRIDS_PER_BASELINE)
+        stale_at = self._plan.time_of(history.aged_at + self._plan.baseline_ticks // _REGRIDS_PER_BASELINE)
         first = rows[0] + watermarks[rows[0] : rows[-1] + 1].searchsorted(stale_at)
         return int(rows.searchsorted(first)) + 1
 
@@ -120,8 +118,7 @@ class HotspotModel:
             self._rewind(until)
         if self._next_tick < until:
             log.sort(self._arrived)
-            if head.origin == math.inf:
-                head.origin = self._next_tick + TICKS
+            head.history = head.history or History(self._next_tick, -TICKS, -TICKS)
         while self._next_tick < until:
             counts, cursor = np.array([spot.count for spot in head.spots]), self._cursor()
             head.now, self._expired, self._arrived, self._next_tick = scan.run(
@@ -136,37 +133,35 @@ class HotspotModel:
         return Cursor(self._head.now, self._expired, self._arrived)
 
     def _test(self) -> scan.Test:
-        return scan.Test(self._plan.to_start, self._plan.to_belong, self._tree.grain, float(self._head.origin))
+        plan, history = self._plan, self._head.history
+        assert history is not None
+        origins = float(history.aged_at - history.length), float(history.aged_at - history.faded_length)
+        return scan.Test(plan.to_start, plan.to_look, plan.to_belong, self._tree.grain, *origins)
 
     def _review(self) -> list[Change]:
         head = self._head
-        self._recount([])
-        review = Review(self._tree, self._board, self._log.entries, self._cursor(), self._test())
+        review = Review(self._tree, self._recounted([]), self._log.entries, self._cursor(), self._test())
         changes = list(review.changes(head.spots, head.next_id))
-        head.spots, head.review_at = review.spots, head.now + _TICKS_BETWEEN_REVIEWS if review.spots else NEVER
+        head.spots, head.review_at = review.spots, head.now + TICKS_BETWEEN_REVIEWS if review.spots else NEVER
         head.next_id += sum(change.event == "started" for change in changes)
-        self._recount(head.spots)
+        self._board = self._recounted(head.spots)
         return changes
 
-    def _recount(self, spots: list[Spot]) -> None:
-        nodes = self._tree.nodes
-        rows = np.arange(len(nodes))
-        for place, spot in enumerate(spots):
-            rows[spot.leaves] = len(nodes) + place
-        above = np.full(len(nodes) + len(spots), tree.NONE)
-        above[: len(nodes)] = nodes["above"]
-        self._board = Board(nodes, np.empty((len(above), 3)), rows, above, self._baselines)
-        scan.recount(self._board, self._log.entries, self._expired, self._arrived)
+    def _recounted(self, spots: list[Spot]) -> Board:
+        leaves = np.concatenate([_NO_LEAVES, *(spot.leaves for spot in spots)])
+        owners = np.repeat(np.arange(len(spots)), [len(spot.leaves) for spot in spots] or 0)
+        return scan.recount(
+            self._tree.nodes, self._baselines, leaves, owners, len(spots), self._log.entries, self._cursor()
+        )
 
     def _derive(self) -> None:
         now, own, log = self._head.now, self._tree, self._log
         log.sort(0)
         self._expired, self._arrived = log.count_before(now - TICKS), log.count_before(now)
         past = log.entries.order[: self._expired]
-        self._baselines = np.bincount(log.entries.leaves[past], log.entries.cells[past, 0], len(own.nodes)).astype(
-            float
-        )
-        self._recount(self._head.spots)
+        self._baselines = np.zeros(len(own.nodes))
+        self._baselines += np.bincount(log.leaves[past], log.cells[past, 0], len(own.nodes))
+        self._board = self._recounted(self._head.spots)
         self._next_tick = now if self._head.spots else NEVER
         if self._arrived < log.size:
             self._next_tick = min(self._next_tick, int(log.entries.ticks[log.entries.order[self._arrived]]))
@@ -174,10 +169,7 @@ class HotspotModel:
     def _rewind(self, now: int) -> None:
         """The clock has gone back, so what came after this tick is yet to come."""
         head = self._head
-        if head.regridded_at is not None and head.regridded_at > now:
-            head.origin, head.regridded_at = head.origin - (head.regridded_at - now), now
-        head.origin = min(head.origin, now + TICKS) if head.origin < math.inf else head.origin
-        head.now, head.review_at = now, min(head.review_at, now) if head.spots else NEVER
+        head.now, head.review_at, head.history = now, now, head.history and head.history.rewound(now)
         self._derive()
 
     def _regrid(self) -> None:
@@ -187,17 +179,12 @@ class HotspotModel:
         own, leaves = tree.rebuild(self._tree, self._log.cells, self._log.leaves, plan.is_geo, budget)
         expired = self._log.count_before(head.now - TICKS)
         log = self._log.pooled(leaves, expired, self._arrived)
-        if head.origin < head.now:
-            elapsed = head.now - max(head.regridded_at or head.origin, head.origin)
-            # A long silence says nothing against the baseline, and may be the error of a clock.
-            counted = min(elapsed, plan.mean_age)
-            kept = math.exp(-counted / plan.mean_age)
+        if head.history:
+            head.history, kept = head.history.aged(head.now, plan.mean_age)
             log.fade_baseline(kept)
-            head.origin = head.now - kept * (head.now - head.origin - (elapsed - counted))
-        head.regridded_at = head.now if head.origin < math.inf else None
         head.regrid_after = head.tuples + max(min(head.tuples, _TUPLES_PER_CELL_AND_REGRID * budget), log.size)
         if head.spots:  # They need their leaves in the new tree.
-            head.spots = [msgspec.structs.replace(spot, leaves=spot.leaves[:0]) for spot in head.spots]
+            head.spots = [msgspec.structs.replace(spot, leaves=_NO_LEAVES) for spot in head.spots]
         self._tree, self._log = own, log
         self._derive()
         self.written_bytes += log.bytes_to_store(log.size) + own.nodes.nbytes

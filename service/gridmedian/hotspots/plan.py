@@ -10,8 +10,8 @@ from gridmedian.hotspots.scan import TICKS
 from gridmedian.hotspots.settings import HotspotParameters
 
 # Log-likelihood ratios, tuned on the earthquakes and pickups of benchmarks/hotspots.py.
-_TO_START = 30.0
-_SHARE_TO_BELONG = 0.2
+_TO_START = 36.0
+_SHARE_TO_LOOK, _SHARE_TO_BELONG = 0.5, 0.2
 MAX_PATCHES = 32
 
 
@@ -24,7 +24,7 @@ class Plan:
         self.mean_age = self.baseline_ticks / 2
         """The baseline fades smoothly, and its tuples are on average as old as those of a window would be."""
         self.to_start = _TO_START / parameters.sensitivity
-        self.to_belong = _SHARE_TO_BELONG * self.to_start
+        self.to_look, self.to_belong = _SHARE_TO_LOOK * self.to_start, _SHARE_TO_BELONG * self.to_start
 
     def tick_of(self, time: int) -> int:
         return time * TICKS // self._recent

@@ -11,9 +11,12 @@ from gridmedian.grid.cells import pool_by_label
 from gridmedian.hotspots import scan
 from gridmedian.hotspots.log import Entries
 from gridmedian.hotspots.result import Event
-from gridmedian.hotspots.scan import NO_PATCH, NOTABLE_FALL, NOTABLE_RISE, Board, Cursor, Test
+from gridmedian.hotspots.scan import NO_PATCH, NOTABLE_FALL, NOTABLE_RISE, TICKS, Board, Cursor, Test
 from gridmedian.hotspots.spots import Extent, Spot, extent_of, group, reaches_of
 from gridmedian.hotspots.tree import Tree
+
+TICKS_BETWEEN_REVIEWS = TICKS // 2
+"""At most, while there are spots. Each is then published again, changed or not."""
 
 
 class Change(NamedTuple):
@@ -25,13 +28,12 @@ class Change(NamedTuple):
 
 
 class Review:
-    """It spends the board's tallies."""
+    """It takes a board without spots, and uses it up."""
 
     def __init__(self, tree: Tree, board: Board, entries: Entries, cursor: Cursor, test: Test) -> None:
-        self._tree, self._now, self._test = tree, cursor.now, test
-        nodes, self._evidence, self._expected, self._patch_of_node = scan.pick_patches(
-            board.nodes, board.tallies, test, cursor.now
-        )
+        self._tree, self._now = tree, cursor.now
+        picked, self._patch_of_node = scan.pick_patches(board, entries, cursor, test)
+        self._picked, nodes = picked, picked["node"].copy()
         recent = entries.order[cursor.expired : cursor.arrived]
         patches = self._patch_of_node[entries.leaves[recent]]
         members = np.flatnonzero(patches != NO_PATCH)
@@ -50,21 +52,22 @@ class Review:
                 yield from (Change("ended", other, merged_into=spot.id) for other in spots[1:])
                 if spot.published is not spots[0].published:
                     yield Change("updated", spot, self._pooled[patches])
-            elif self._evidence[patches].max() >= self._test.to_start:
+            elif self._picked["can_start"][patches].any():
                 yield Change("started", self._keep(next_id, self._now, patches, None), self._pooled[patches])
                 next_id += 1
 
     def _keep(self, spot_id: int, started: int, patches: Ints, published: Extent | None) -> Spot:
-        is_own = np.zeros(len(self._evidence) + 1, np.bool_)  # The last one stands for NO_PATCH.
+        is_own = np.zeros(len(self._picked) + 1, np.bool_)  # The last one stands for NO_PATCH.
         is_own[patches] = True
-        extent = extent_of(self._cells.compress(is_own[self._patch_of_cell], axis=0), self._tree.scale)
+        extent = extent_of(self._cells.compress(is_own[self._patch_of_cell], axis=0), self._tree.scale, self._now)
         if published is None or _differs(extent, published):
             published = extent
-        leaves, expected = np.flatnonzero(is_own[self._patch_of_node]), float(self._expected[patches].sum())
+        leaves, expected = np.flatnonzero(is_own[self._patch_of_node]), float(self._picked["expected"][patches].sum())
         self.spots.append(Spot(spot_id, started, self._reaches[patches], leaves, extent.count, expected, published))
         return self.spots[-1]
 
 
 def _differs(now: Extent, before: Extent) -> bool:
     has_moved = math.dist(now.position, before.position) > min(now.radius, before.radius) / 2 > 0
-    return has_moved or not before.count * NOTABLE_FALL < now.count < before.count * NOTABLE_RISE
+    is_stale = now.tick - before.tick >= TICKS_BETWEEN_REVIEWS
+    return has_moved or is_stale or not before.count * NOTABLE_FALL < now.count < before.count * NOTABLE_RISE

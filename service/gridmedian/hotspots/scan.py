@@ -5,37 +5,46 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridmedian.arrays import Floats, Ints, byte_step, kernel, unsigned, variable
+from gridmedian.arrays import Flags, Floats, Ints, byte_step, kernel, unsigned, variable
 from gridmedian.hotspots.log import Entries
 from gridmedian.hotspots.tree import NONE, ROOT, Records
 
 TICKS = 360
 """In the recent span."""
+_ONSET_TICKS = TICKS // 12
 NEVER = 2**62
+# A box that is hot enough to be part of a spot.
+PATCH = np.dtype([("node", "i8"), ("expected", "f8"), ("can_start", "?")], align=True)
 NO_PATCH = -1
 # The columns of a tally.
 RECENT, SQUARES, BASELINE = range(3)
 
-# A place's rate varies by itself, by about a quarter, so no number of tuples makes a small rise surprising.
-_OWN_VARIANCE = 1 / 16
+# A place's rate varies by itself, by about a sixth, so no number of tuples makes a small rise surprising.
+_OWN_VARIANCE = 1 / 36
 # A baseline of few recent spans has not shown how much more it varies.
-_VARIANCE_OF_ONE_SPAN = 2.0
+_VARIANCE_OF_ONE_SPAN = 1.0
 _LEAST_SPANS = 3
 _LEAST_RATIO = 2.0
 # A box with more of the baseline than this is as good as everywhere.
 _MOST_SHARE = 0.75
 # A spot is looked at again when its count has changed by one of these factors.
-NOTABLE_FALL, NOTABLE_RISE = 0.5, 1.25
+NOTABLE_FALL, NOTABLE_RISE = 0.5, 1.2
 
 
 class Test(NamedTuple):
+    """Evidence is a log-likelihood ratio."""
+
     to_start: float
-    """The evidence that starts a spot, as a log-likelihood ratio."""
+    """What a box needs to start a spot: over the recent span, or over its last few ticks."""
+    to_look: float
+    """What it needs over the whole span for those ticks to be looked at."""
     to_belong: float
     """What a box needs to join a spot, or to keep one going."""
     grain: float
     origin: float
-    """The baseline holds about as much as all the ticks since this one."""
+    """The baseline has seen as much time as lies since this tick."""
+    faded_origin: float
+    """And it weighs as much as the time since this one would."""
 
 
 class Board(NamedTuple):
@@ -50,6 +59,16 @@ class Board(NamedTuple):
     """For each row, the next that a tuple counts in. Between recounts, boxes that this skips are out of date."""
     baselines: Floats
     """Each leaf's own."""
+    is_taken: Flags
+    """For each node, whether it is in a spot or a patch, and so left out of the boxes above it."""
+
+
+class Cursor(NamedTuple):
+    now: int
+    """The ticks before this one have been seen."""
+    expired: int
+    """How many of the log's cells are in the baseline; and how many are there or in the recent span."""
+    arrived: int
 
 
 class Norm(NamedTuple):
@@ -57,6 +76,7 @@ class Norm(NamedTuple):
 
     recent: float
     baseline: float
+    inverse_baseline: float
     steady_rate: float
     """Recent weight per unit of baseline, if nothing has changed. Infinite while there is too little baseline."""
     least_baseline: float
@@ -66,9 +86,9 @@ class Norm(NamedTuple):
 @byte_step
 def _norm(tallies: Floats, test: Test, now: int) -> Norm:
     spans, baseline = (now - test.origin) / TICKS, tallies[ROOT, BASELINE]
-    steady_rate = 1 / spans if spans >= _LEAST_SPANS else np.inf
-    variance = _OWN_VARIANCE + _VARIANCE_OF_ONE_SPAN * steady_rate
-    return Norm(tallies[ROOT, RECENT], baseline, steady_rate, test.grain * baseline / 2, variance)
+    steady_rate = TICKS / (now - test.faded_origin) if spans >= _LEAST_SPANS else np.inf
+    variance = _OWN_VARIANCE + _VARIANCE_OF_ONE_SPAN / max(spans, 1.0)
+    return Norm(tallies[ROOT, RECENT], baseline, 1 / baseline, steady_rate, test.grain * baseline / 2, variance)
 
 
 @byte_step
@@ -85,22 +105,72 @@ def _rate(tallies: Floats, row: int, norm: Norm) -> float:
 
 
 @byte_step
-def _evidence(tallies: Floats, row: int, norm: Norm) -> float:
-    """The log-likelihood ratio of a box's recent count, under a negative binomial with the expected mean.
+def _variance(tallies: Floats, row: int, norm: Norm) -> float:
+    """Of a box's true rate, relative to the expected one. It rests on two baselines: the box's, and the rest's."""
+    unit = tallies[row, SQUARES] / tallies[row, RECENT]
+    return float(norm.variance + unit / _usual(tallies, row, norm) + unit / (norm.baseline - tallies[row, BASELINE]))
 
-    Weights are counted in units of the box's own typical tuple, so their unit is immaterial and one heavy tuple is one.
+
+@byte_step
+def _surprise(weight: float, squares: float, expected_weight: float, variance: float) -> float:
+    """The log-likelihood ratio of a count, under a negative binomial with the expected mean.
+
+    Weights are counted in units of the typical tuple among them, so that one heavy tuple is still one.
     """
-    recent, baseline = tallies[row, RECENT], tallies[row, BASELINE]
-    if not recent > _LEAST_RATIO * norm.steady_rate * (baseline + norm.least_baseline):
-        return 0.0
-    if baseline >= _MOST_SHARE * norm.baseline:
-        return 0.0
-    unit, usual = tallies[row, SQUARES] / recent, _usual(tallies, row, norm)
-    count, expected = recent / unit, _rate(tallies, row, norm) * usual / unit
+    unit, shape = squares / weight, 1 / variance
+    count, expected = weight / unit, expected_weight / unit
     if not count > _LEAST_RATIO * expected > 0:
         return 0.0
-    shape = 1 / (unit / usual + unit / (norm.baseline - baseline) + norm.variance)
-    return float(count * math.log(count / expected) - (count + shape) * math.log((count + shape) / (expected + shape)))
+    return count * math.log(count / expected) - (count + shape) * math.log((count + shape) / (expected + shape))
+
+
+@byte_step
+def _may_reach(tallies: Floats, row: int, norm: Norm, least: float) -> bool:
+    """Evidence is at most half of chi-squared, which takes no logarithm or division and rules out nearly every box."""
+    recent = tallies[row, RECENT]
+    least_rate = max(norm.steady_rate, (norm.recent - recent) * norm.inverse_baseline)
+    expected = least_rate * (tallies[row, BASELINE] + norm.least_baseline)
+    excess, variance = recent - expected, expected * (tallies[row, SQUARES] + recent * expected * norm.variance)
+    return bool(excess * abs(excess) * recent > 2 * least * variance)
+
+
+@byte_step
+def _evidence(tallies: Floats, row: int, norm: Norm, least: float) -> float:
+    """That a box is hot. Below `least` it may be given as 0."""
+    if not _may_reach(tallies, row, norm, least) or tallies[row, BASELINE] >= _MOST_SHARE * norm.baseline:
+        return 0.0
+    expected = _rate(tallies, row, norm) * _usual(tallies, row, norm)
+    return _surprise(tallies[row, RECENT], tallies[row, SQUARES], expected, _variance(tallies, row, norm))
+
+
+@byte_step
+def _lies_in(nodes: Records, node: int, box: int) -> bool:
+    while node > box:
+        node = nodes[unsigned(node)].parent
+    return node == box
+
+
+@byte_step
+def _can_start(board: Board, entries: Entries, cursor: Cursor, box: int, test: Test) -> bool:
+    """A box's tuples are the more surprising if they all came just now, unless the rest of the stream's did too."""
+    tallies, row, norm = board.tallies, unsigned(box), _norm(board.tallies, test, cursor.now)
+    evidence = _evidence(tallies, row, norm, test.to_look)
+    if not test.to_look <= evidence < test.to_start:
+        return evidence >= test.to_start
+    weight, squares, elsewhere = 0.0, 0.0, 0.0
+    for i in range(cursor.arrived - 1, cursor.expired - 1, -1):
+        place = entries.order[i]
+        if entries.ticks[place] < cursor.now - _ONSET_TICKS:
+            break
+        if board.is_taken[entries.leaves[place]]:
+            continue
+        if _lies_in(board.nodes, entries.leaves[place], box):
+            weight, squares = weight + entries.cells[place, 0], squares + entries.cells[place, -1]
+        else:
+            elsewhere += entries.cells[place, 0]
+    share = max(_ONSET_TICKS / TICKS, elsewhere / (norm.recent - tallies[row, RECENT]) if elsewhere else 0.0)
+    expected = share * _rate(tallies, row, norm) * _usual(tallies, row, norm)
+    return _surprise(weight, squares, expected, _variance(tallies, row, norm)) >= test.to_start
 
 
 @byte_step
@@ -110,25 +180,25 @@ def _sum_children(tallies: Floats, node: int, child: int) -> None:
 
 
 @kernel
-def recount(board: Board, entries: Entries, expired: int, arrived: int) -> None:
-    nodes, tallies, rows, _, baselines = board
-    tallies[:] = 0.0
-    for leaf in range(len(nodes)):
-        tallies[rows[leaf], BASELINE] += baselines[leaf]
-    for place in entries.order[expired:arrived]:
+def recount(
+    nodes: Records, baselines: Floats, leaves: Ints, owners: Ints, spots: int, entries: Entries, cursor: Cursor
+) -> Board:
+    """`leaves` are those of the spots, and `owners` their spots' places among the `spots`."""
+    size = len(nodes) + spots
+    tallies, rows, above = np.zeros((size, 3)), np.arange(len(nodes)), np.full(size, NONE)
+    is_taken = np.zeros(len(nodes), np.bool_)
+    for i in range(len(owners)):
+        rows[leaves[i]], is_taken[leaves[i]] = len(nodes) + owners[i], True
+    for node in range(len(nodes)):
+        tallies[unsigned(rows[node]), BASELINE] += baselines[node]
+        above[node] = nodes[node].above
+    for place in entries.order[cursor.expired : cursor.arrived]:
         row = rows[entries.leaves[place]]
         tallies[row, RECENT] += entries.cells[place, 0]
         tallies[row, SQUARES] += entries.cells[place, -1]
     for child in range(len(nodes) - 2, ROOT, -2):
         _sum_children(tallies, unsigned(nodes[child].parent), unsigned(child))
-
-
-@byte_step
-def _may_start(tallies: Floats, row: int, norm: Norm, least: float) -> bool:
-    """Evidence is at most half of chi-squared, which takes no logarithm or division and rules out nearly every box."""
-    recent, expected = tallies[row, RECENT], norm.steady_rate * (tallies[row, BASELINE] + norm.least_baseline)
-    excess, variance = recent - expected, expected * (tallies[row, SQUARES] + recent * expected * norm.variance)
-    return bool(excess * abs(excess) * recent >= 2 * least * variance)
+    return Board(nodes, tallies, rows, above, baselines, is_taken)
 
 
 @byte_step
@@ -151,22 +221,24 @@ def _expire(board: Board, entries: Entries, start: int, stop: int, before: int) 
 
 
 @byte_step
-def _arrive(board: Board, entries: Entries, start: int, stop: int, now: int, test: Test) -> tuple[int, bool]:
-    """Tally the cells that are before `now`. Returns where they end, and whether a box outside the spots seems hot."""
-    tallies, norm, is_hot = board.tallies, _norm(board.tallies, test, now), False
+def _arrive(board: Board, entries: Entries, start: int, stop: int, now: int, test: Test) -> tuple[int, int]:
+    """Tally the cells that are before `now`. Returns where they end, and the hottest box that they are in, or ROOT."""
+    tallies, norm, hottest, most = board.tallies, _norm(board.tallies, test, now), ROOT, test.to_look
     for i in range(start, stop):
         place = unsigned(entries.order[unsigned(i)])
         if entries.ticks[place] >= now:
-            return i, is_hot
+            return i, hottest
         weight, squares = entries.cells[place, 0], entries.cells[place, -1]
         row = board.rows[unsigned(entries.leaves[place])]
         while row != NONE:
             tallies[unsigned(row), RECENT] += weight
             tallies[unsigned(row), SQUARES] += squares
-            if _may_start(tallies, unsigned(row), norm, test.to_start) and row < len(board.nodes) and not is_hot:
-                is_hot = _evidence(tallies, unsigned(row), norm) >= test.to_start
+            if _may_reach(tallies, unsigned(row), norm, most) and row < len(board.nodes):
+                evidence = _evidence(tallies, unsigned(row), norm, most)
+                if evidence >= most:
+                    hottest, most = row, evidence
             row = board.above[unsigned(row)]
-    return stop, is_hot
+    return stop, hottest
 
 
 @byte_step
@@ -175,14 +247,6 @@ def _has_changed(spot_tallies: Floats, counts: Floats) -> bool:
         if not counts[spot] * NOTABLE_FALL < spot_tallies[spot, RECENT] < counts[spot] * NOTABLE_RISE:
             return True
     return False
-
-
-class Cursor(NamedTuple):
-    now: int
-    """The ticks before this one have been seen."""
-    expired: int
-    """How many of the log's cells are in the baseline; and how many are there or in the recent span."""
-    arrived: int
 
 
 @byte_step
@@ -209,30 +273,42 @@ def run(
             return until, expired, arrived, tick
         now = tick + 1
         expired = _expire(board, entries, expired, arrived, now - TICKS)
-        arrived, is_hot = _arrive(board, entries, arrived, size, now, test)
+        arrived, hottest = _arrive(board, entries, arrived, size, now, test)
+        is_hot = hottest != ROOT and _can_start(board, entries, Cursor(now, expired, arrived), hottest, test)
         if is_hot or now >= review_at or _has_changed(spot_tallies, counts):
             return now, expired, arrived, tick
 
 
 @byte_step
-def _is_taken(nodes: Records, patches: Ints, node: int) -> bool:
-    while node != ROOT and patches[node] == NO_PATCH:
-        node = nodes[node].parent
-    return bool(patches[node] != NO_PATCH)
+def _belongs(board: Board, node: int, norm: Norm, least: float) -> bool:
+    return _evidence(board.tallies, unsigned(node), norm, least) >= least and not board.is_taken[node]
+
+
+@byte_step
+def _take(board: Board, patches: Ints, box: int, patch: int) -> None:
+    nodes = board.nodes
+    patches[box], board.is_taken[box], board.tallies[box] = patch, True, 0.0
+    for node in range(unsigned(box + 1), unsigned(len(nodes))):
+        if patches[unsigned(nodes[node].parent)] == patch and not board.is_taken[node]:
+            patches[node], board.is_taken[node] = patch, True
+    while box != ROOT:
+        _sum_children(board.tallies, unsigned(nodes[box].parent), unsigned((box - 1) | 1))
+        box = variable(nodes[box].parent)
 
 
 @kernel
-def pick_patches(nodes: Records, tallies: Floats, test: Test, now: int) -> tuple[Ints, Floats, Floats, Ints]:
+def pick_patches(board: Board, entries: Entries, cursor: Cursor, test: Test) -> tuple[Records, Ints]:
     """Take the box with the most evidence out of the tallies, again and again, while one has enough to belong.
 
-    Returns the boxes' nodes, evidence and expected weights, and each node's patch.
+    Returns them as PATCH records, and each node's patch.
     """
+    nodes, tallies, now = board.nodes, board.tallies, cursor.now
     patches, candidates = np.full(len(nodes), NO_PATCH), np.empty(len(nodes), np.int64)
-    taken, evidence, expected, count = np.empty(len(nodes), np.int64), np.empty(len(nodes)), np.empty(len(nodes)), 0
+    picked, count = np.empty(len(nodes), PATCH), 0
     while True:
         norm, found = _norm(tallies, test, now), 0
         for node in range(ROOT + 1, len(nodes)):
-            if _evidence(tallies, unsigned(node), norm) >= test.to_belong and not _is_taken(nodes, patches, node):
+            if _belongs(board, node, norm, test.to_belong):
                 candidates[found] = node
                 found += 1
         if not found:
@@ -240,19 +316,13 @@ def pick_patches(nodes: Records, tallies: Floats, test: Test, now: int) -> tuple
         while True:
             norm, best, most = _norm(tallies, test, now), ROOT, test.to_belong
             for node in candidates[:found]:
-                own = _evidence(tallies, unsigned(node), norm)
-                if own >= most and not _is_taken(nodes, patches, node):
-                    best, most = node, own
+                if _belongs(board, node, norm, most):
+                    best, most = node, _evidence(tallies, unsigned(node), norm, most)
             if best == ROOT:
                 break
-            taken[count], evidence[count] = best, most
-            expected[count] = _usual(tallies, unsigned(best), norm) * _rate(tallies, unsigned(best), norm)
-            patches[best], tallies[best] = count, 0.0
+            patch, row = picked[count], unsigned(best)
+            patch.node, patch.can_start = best, _can_start(board, entries, cursor, best, test)
+            patch.expected = _rate(tallies, row, norm) * _usual(tallies, row, norm)
+            _take(board, patches, best, count)
             count += 1
-            while best != ROOT:
-                _sum_children(tallies, unsigned(nodes[best].parent), unsigned((best - 1) | 1))
-                best = variable(nodes[best].parent)
-    for node in range(ROOT + 1, len(nodes)):
-        if patches[node] == NO_PATCH:
-            patches[node] = patches[nodes[node].parent]
-    return taken[:count], evidence[:count], expected[:count], patches
+    return picked[:count], patches

@@ -20,6 +20,7 @@ class Extent(msgspec.Struct, frozen=True):
     position: Floats
     radius: float
     count: float
+    tick: int
 
 
 class Spot(msgspec.Struct, frozen=True):
@@ -88,14 +89,13 @@ def _join(reaches: Floats, owners: Ints, first_new: int, count: int) -> Ints:
     return roots
 
 
-def extent_of(cells: Floats, scale: Floats) -> Extent:
+def extent_of(cells: Floats, scale: Floats, tick: int) -> Extent:
     """The geometric median of their weight, and the distance from it that holds nine tenths."""
     position, distances = _median(cells, scale)
     order = distances.argsort()
     weights = cells[order, 0].cumsum()
-    return Extent(
-        position, float(distances[order[weights.searchsorted(_SHARE_IN_RADIUS * weights[-1])]]), float(weights[-1])
-    )
+    radius = distances[order[weights.searchsorted(_SHARE_IN_RADIUS * weights[-1])]]
+    return Extent(position, float(radius), float(weights[-1]), tick)
 
 
 @kernel

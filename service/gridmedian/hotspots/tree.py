@@ -28,7 +28,7 @@ _TUPLES_OF_AN_ATOM = 8
 # Each round splits the leaves that are heavier than this share of the last round's limit.
 _NEXT_LIMIT = 0.7
 _ROWS_AT_ONCE = 256
-_MOST_SHARE_IF_WATCHED, _LEAST_SHARE_IF_SKIPPED = 0.6, 0.02
+_MOST_SHARE_IF_WATCHED, _LEAST_TUPLES_IF_SKIPPED = 0.6, 50
 _TRUNK_SHARE = 0.9
 
 
@@ -182,7 +182,7 @@ def _grow(cells: Floats, scale: Floats, nodes: Records, labels: Ints) -> tuple[i
     for index in range(count):
         for i in range(starts[index], stops[index]):
             labels[int(table[1 + d, i])] = index
-    _link_watched(nodes[:count], weights)
+    _link_watched(nodes[:count], weights, _LEAST_TUPLES_IF_SKIPPED * cells[:, -1].sum() / total)
     trunk = ROOT
     for index in range(count):
         if weights[index] >= _TRUNK_SHARE * total and nodes[nodes[index].parent].fence == NONE:
@@ -191,12 +191,12 @@ def _grow(cells: Floats, scale: Floats, nodes: Records, labels: Ints) -> tuple[i
 
 
 @inlined
-def _link_watched(nodes: Records, weights: Floats) -> None:
+def _link_watched(nodes: Records, weights: Floats, heavy: float) -> None:
     nodes[ROOT].above = NONE
     for index in range(ROOT + 1, len(nodes)):
         parent = nodes[index].parent
         above = nodes[parent].above
-        limit = max(_MOST_SHARE_IF_WATCHED * weights[above], _LEAST_SHARE_IF_SKIPPED * weights[ROOT])
+        limit = max(_MOST_SHARE_IF_WATCHED * weights[above], heavy)
         nodes[index].above = parent if parent == ROOT or weights[parent] <= limit else above
 
 
