@@ -2,6 +2,7 @@
 
 from deploy.grafana.panels import band, dashboard, label_variable, lines, number, ranking, scatter, world
 
+_STARTED = 'event="started"'
 _LATITUDE, _LONGITUDE = "(?i)(.*[._])?lat(itude)?", "(?i)(.*[._])?(lon|lng|long|longitude)"
 
 
@@ -93,7 +94,7 @@ def _center_panels():
 
 def _subspace_panels():
     def table(title, description, kind, **more):
-        names = {"cluster id": "id", "share of rows": "support", **more}
+        names = {"cluster id": "id", "share of rows": "support", "lift": "lift", **more}
         columns = {column: _of_key(f"subspace_{kind}_{name}") for column, name in names.items()}
         return ranking(title, description, columns, _of_key(f"subspace_{kind}_mean"), 9)
 
@@ -106,14 +107,34 @@ def _subspace_panels():
     ]
 
 
+def _hotspot_panels():
+    def coordinate(pattern):
+        return _of_key("hotspot_position", f'feature=~"{pattern}"')
+
+    columns = {f"spot {name}": _of_key(f"hotspot_{name}") for name in ("id", "count", "expected", "radius")}
+    started = f"sum(increase({_of_job('hotspot_events_total', _STARTED)}[1h]))"
+    counts = {"now": f"sum({_of_job('hotspots')})", "started in the last hour": started}
+    return [
+        world(
+            "Hot spots on the map",
+            "Sized by count. Empty unless the features are a latitude and a longitude.",
+            coordinate(_LATITUDE),
+            coordinate(_LONGITUDE),
+            _of_key("hotspot_count"),
+        ),
+        lines("Hot spots", "Over all keys. Needs the hotspots engine.", counts, width=12),
+        ranking("Current hot spots", "Furthest above their baselines first.", columns, _of_key("hotspot_position"), 24),
+    ]
+
+
 def clusters():
-    results = '{__name__=~"gridmedian_(subspace_)?cells", job="$job"}'
+    results = '{__name__=~"gridmedian_(cells|subspace_cells|hotspot_id)", job="$job"}'
     variables = [
         label_variable("key", "Key", results, "key"),
         label_variable("x", "X", _of_job("center_position"), "feature", default="lon"),
         label_variable("y", "Y", _of_job("center_position"), "feature", default="lat"),
     ]
-    return dashboard("clusters", variables, [*_center_panels(), *_subspace_panels()])
+    return dashboard("clusters", variables, [*_center_panels(), *_subspace_panels(), *_hotspot_panels()])
 
 
 def operations():

@@ -80,7 +80,7 @@ def ranking(title, description, columns, features, width):
 def world(title, description, latitude, longitude, size):
     style = {"size": {"field": "share", "min": 6, "max": 24}, "color": {"fixed": "orange"}, "opacity": 0.7}
     place = kinds.FrameGeometrySource(kinds.FrameGeometrySourceMode.COORDS, latitude="latitude", longitude="longitude")
-    markers = kinds.MapLayerOptions("markers", "Centers", {"showLegend": False, "style": style}, place, tooltip=True)
+    markers = kinds.MapLayerOptions("markers", title, {"showLegend": False, "style": style}, place, tooltip=True)
     panel = (
         _panel(geomap, title, description, 12, 12)
         .view(geomap.MapViewConfig().id("fit").all_layers(True).padding(30).zoom(14))

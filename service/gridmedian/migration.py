@@ -172,15 +172,16 @@ def _key_part(name: Name, value: Any) -> tuple[Name, Part]:
 
 
 def _subspace(arrays: dict[str, np.ndarray]) -> Iterator[tuple[Name, Part]]:
-    from gridmedian.subspace.model import StoredSubspace, waiting_parts
+    from gridmedian.subspace.model import WARM_UP_ROWS, StoredSubspace, waiting_parts
     from gridmedian.subspace.tree import StoredTree
 
     def columns(prefix: str) -> dict[str, np.ndarray]:
         return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
     (rows, next_id), (epochs, pressure, reached) = arrays["counters"].tolist(), arrays["progress"].tolist()
-    own = {name: arrays[name] for name in ("ranges", "flat", "ids", "boxes", "last_seen")}
-    yield ("head",), StoredSubspace(rows=rows, next_id=next_id, tree_memory=None, **own)
+    own = {name: arrays[name] for name in ("ranges", "ids", "boxes", "last_seen")}
+    credit = np.where(arrays["flat"] | np.isnan(arrays["ranges"][:, 0]), 0.0, min(rows, WARM_UP_ROWS))
+    yield ("head",), StoredSubspace(rows=rows, next_id=next_id, tree_memory=None, credit=credit, **own)
     slow, fast, fast_squared = arrays["weights"].tolist()
     tree = StoredTree(columns("block_"), columns("node_"), slow, fast, fast_squared, epochs, pressure, bool(reached))
     yield ("tree",), tree

@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from gridmedian.errors import SettingsError
+from gridmedian.hotspots.settings import HotspotParameters
 from gridmedian.ingest.files.options import FileOptions
 from gridmedian.kafka.settings import KafkaParameters
 from gridmedian.kmedian.settings import KMedianParameters
@@ -29,13 +30,22 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "Fields and keys": StreamParameters,
     "k-median": KMedianParameters,
     "Subspace": SubspaceSettings,
+    "Hot spots": HotspotParameters,
     "Files": FileOptions,
     "Kafka": KafkaParameters,
     "Service": ServiceParameters,
 }
 
 
-class Settings(StreamParameters, KMedianParameters, SubspaceSettings, FileOptions, KafkaParameters, ServiceParameters):
+class Settings(
+    StreamParameters,
+    KMedianParameters,
+    SubspaceSettings,
+    HotspotParameters,
+    FileOptions,
+    KafkaParameters,
+    ServiceParameters,
+):
     model_config = ConfigDict(defer_build=True)
 
     @property
@@ -45,7 +55,8 @@ class Settings(StreamParameters, KMedianParameters, SubspaceSettings, FileOption
     @property
     def result_topics(self) -> dict[str, str]:
         """Of each engine that runs."""
-        return {engine: {"kmedian": self.centers, "subspace": self.subspaces}[engine] for engine in self.engines}
+        topics = {"kmedian": self.centers, "subspace": self.subspaces, "hotspots": self.hotspots}
+        return {engine: topics[engine] for engine in self.engines}
 
     @property
     def output_topics(self) -> list[str]:
@@ -58,8 +69,7 @@ class Settings(StreamParameters, KMedianParameters, SubspaceSettings, FileOption
 
     @model_validator(mode="after")
     def _check_topics(self) -> Self:
-        topics = [self.events, self.centers, self.subspaces, self.dead_letters, self.state, self.score_topic]
-        if shared := next((topic for topic in topics if topics.count(topic) > 1), None):
+        if shared := next((topic for topic in self.topics if self.topics.count(topic) > 1), None):
             raise ValueError(f"topic {shared} is named for two purposes; each needs its own")
         return self
 

@@ -8,6 +8,7 @@ import numpy as np
 from gridmedian.batch import Batch, Fields
 from gridmedian.egress.events import EventEncoder
 from gridmedian.egress.scores import ScoreEncoder
+from gridmedian.hotspots.settings import HotspotParameters
 from gridmedian.ingest.messages.decoder import Decoder, Encoding
 from gridmedian.job import Job
 from gridmedian.kmedian.certificate.effort import MAX_SEARCH_DIMENSIONS
@@ -23,6 +24,8 @@ _APART_MS = 100
 
 def warm_up(job: Job, form: str) -> None:
     """Run made-up messages through a small job that uses the same features as this one."""
+    if job.hotspots:
+        _warm_up_hotspots(bool(job.stream.geo))
     names = ("a", "b") if job.stream.geo else ("a", "b", "c", "d")
     # With seconds as the unit, JSON carries its times as text.
     fields, rows = Fields(names, "time", "key", "weight", "s"), np.arange(_ROWS)
@@ -33,11 +36,11 @@ def warm_up(job: Job, form: str) -> None:
     encoder, decoder = EventEncoder(fields, form, "warm-up"), Decoder(fields, Encoding(form))
     decoder.decode([*encoder.encode(batch.take(slice(20)), 5 if form == "avro" else 1), b"?", None])
     _warm_up_text(job)
-    small = {"k": 2, "window": "120s" if job.timed else 1200, "max_cells": 400, "scale": "auto"}
+    small = {"k": 2, "window": "120s" if job.time_windows else 1200, "max_cells": 400, "scale": "auto"}
     kmedian = job.kmedian and KMedianParameters.model_validate(small | _same_features(job.kmedian))
     stream = StreamParameters(geo=names if job.stream.geo else ())
     subspace = job.subspace and SubspaceParameters(units=5, half_life=1000)
-    pipeline = Pipeline(replace(job, stream=stream, kmedian=kmedian, subspace=subspace), names)
+    pipeline = Pipeline(replace(job, stream=stream, kmedian=kmedian, subspace=subspace, hotspots=None), names)
     decoded = decoder.decode([*encoder.encode(batch)]).batch
     assert decoded.time is not None
     for lap in range(6 if subspace else 1):
@@ -47,6 +50,19 @@ def warm_up(job: Job, form: str) -> None:
     list(pipeline.preview())
     if scores:
         ScoreEncoder(form, "warm-up").encode(scores, scores.batch.origin, scores.batch.origin)
+
+
+def _warm_up_hotspots(is_geo: bool) -> None:
+    """A crowd comes and goes."""
+    names, rows = ("a", "b"), np.arange(_ROWS)
+    points = np.random.default_rng(0).normal(size=(_ROWS, len(names)))
+    points[2000:2050] = 5.0
+    job = Job(
+        StreamParameters(geo=names if is_geo else ()), hotspots=HotspotParameters.model_validate({"recent": "5s"})
+    )
+    pipeline = Pipeline(job, names)
+    pipeline.update(Batch(names, points, rows, time=rows * _APART_MS))
+    list(pipeline.settle(Silence.END))
 
 
 def _same_features(parameters: KMedianParameters) -> dict[str, object]:
@@ -73,7 +89,7 @@ def warm_up_everything() -> None:
     ):
         kmedian = KMedianParameters.model_validate({"window": window, "fade": window, "k": "auto", "certify": True})
         for form in ("avro", "json"):
-            warm_up(Job(stream, kmedian, SubspaceParameters(), scoring=True), form)
+            warm_up(Job(stream, kmedian, SubspaceParameters(), hotspots=HotspotParameters(), scoring=True), form)
     _warm_up_files()
     _warm_up_library()
 

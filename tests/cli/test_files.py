@@ -11,7 +11,7 @@ import pytest
 from matplotlib.image import imread
 
 from gridmedian import StreamingKMedian
-from gridmedian.egress.picture import Picture
+from gridmedian.egress.center_picture import CenterPicture
 from tests.streams import T0, blobs, records, true_cost
 
 OPTIONS = "--features a,b --time at --key city --weight w -k 3 --window 2m --step 1m --json"
@@ -97,13 +97,13 @@ def test_a_picture_is_drawn(gridmedian, path, tmp_path, options):
 
 
 def test_paths_do_not_streak_across_the_map(gridmedian, tmp_path, monkeypatch):
-    steps, draw = [], Picture._draw
+    steps, draw = [], CenterPicture._draw
 
     def spy(self, axes, panel):
         draw(self, axes, panel)
         steps.extend(step for line in axes.lines for step in np.abs(np.diff(line.get_xdata())))
 
-    monkeypatch.setattr(Picture, "_draw", spy)
+    monkeypatch.setattr(CenterPicture, "_draw", spy)
     longitudes = (np.arange(0, 720, 5) + 180) % 360 - 180
     pl.DataFrame({"lat": 10, "lon": longitudes}).write_csv(tmp_path / "twice_round.csv")
     gridmedian("cluster", tmp_path / "twice_round.csv", "--geo lat,lon -k 1 --window 1 --plot", tmp_path / "out.png")
@@ -184,8 +184,8 @@ def test_tables_show_strays_and_change(gridmedian, tmp_path):
 
 @pytest.mark.parametrize("options", ["--geo lat,lon", "--features lon,lat"])
 def test_strays_do_not_set_a_pictures_axes(gridmedian, tmp_path, monkeypatch, options):
-    drawn, draw = [], Picture._draw
-    monkeypatch.setattr(Picture, "_draw", lambda self, axes, panel: drawn.append(axes) or draw(self, axes, panel))
+    drawn, draw = [], CenterPicture._draw
+    monkeypatch.setattr(CenterPicture, "_draw", lambda self, axes, panel: drawn.append(axes) or draw(self, axes, panel))
     places = np.random.default_rng(0).normal([48, 11], 0.05, (1000, 2))
     places[::100] = 0
     pl.DataFrame(places, schema=["lat", "lon"]).write_csv(tmp_path / "fixes.csv")

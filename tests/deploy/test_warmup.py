@@ -25,6 +25,8 @@ COMMANDS = [
     "cluster rows.parquet --features a --no-grid --window 300 --bounds a=0:1",
     "cluster rows.parquet --features a,b,c,d,e --max-cells 40 --window 2000",
     "subspace rows.csv --features a,b,c --units 5 --half-life 1000 --step 1000",
+    "hotspots rows.csv --geo a,b --time time --recent 10s --weight weight --key key --sensitivity 3",
+    "hotspots rows.parquet --features a --time time --recent 10s --hotspot-cells 16",
     "tune rows.csv --features a,b -k 2",
 ]
 

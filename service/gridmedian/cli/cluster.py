@@ -1,105 +1,24 @@
 """`gridmedian cluster`: k-median over a file."""
 
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from pathlib import Path
 
-import numpy as np
-
-from gridmedian.batch import Batch, Reason, concatenate
-from gridmedian.cli.console import remark, show
-from gridmedian.cli.rows import Rows
+from gridmedian.cli.file_job import check_targets, open_rows, run_job, with_default_geo
 from gridmedian.egress.score_file import ScoreFile
-from gridmedian.errors import InputError, SettingsError
-from gridmedian.ingest.files.json_lines import GEOMETRY
 from gridmedian.job import Job
 from gridmedian.settings import Settings
-from gridmedian.stream.clock.state import Silence, Verdict
-from gridmedian.stream.doubts import Doubt
-from gridmedian.stream.output import Limit, Output
-from gridmedian.stream.pipeline import Pipeline
-
-_TOLERATED_DISORDER = 0.01
-_AT_A_TIME = Limit(results=2000, tuples=65_536)
 
 
 def run(settings: Settings, arguments: Namespace) -> None:
-    if arguments.file.lower().removesuffix(".gz").endswith(".geojson") and not (settings.features or settings.geo):
-        settings = settings.model_copy(update={"geo": (GEOMETRY,)})
-    job = Job(settings, settings, scoring=arguments.scores is not None)
-    if (job.timed or arguments.sort) and not settings.time:
-        raise SettingsError("name the file's time column with --time")
-    for target in (arguments.scores, arguments.plot):
-        if target and target.exists() and Path(arguments.file).exists() and target.samefile(arguments.file):
-            raise SettingsError(f"{target} is the input file, and would be overwritten")
-    rows, stragglers, picture = Rows(arguments.file, job.fields, settings, job.lead), 0, None
-    batches = _sorted(rows) if arguments.sort else iter(rows)
+    settings = with_default_geo(settings, arguments.file)
+    job, picture = Job(settings, settings, scoring=arguments.scores is not None), None
+    rows = open_rows(job, settings, arguments)
+    check_targets(arguments.file, arguments.scores, arguments.plot)
     if arguments.plot:
-        from gridmedian.egress.picture import Picture
+        from gridmedian.egress.center_picture import CenterPicture
 
-        picture = Picture(arguments.plot, bool(settings.geo))
-        batches = map(picture.add_tuples, batches)
-    with ExitStack() as stack:
-        scores = arguments.scores and stack.enter_context(ScoreFile(arguments.scores))
-        for out in outputs(job, batches):
-            records = [result.to_record() for result in out.results["kmedian"]]
-            show(records, arguments.json, settings.time_zone)
-            rows.reject(out.rejects)
-            stragglers += out.stragglers
-            if scores and out.scores:
-                scores.write(out.scores)
-            if picture:
-                picture.add_results(records)
-    rows.conclude()
-    if picture:
-        picture.save(rows.name)
-    _check_order(rows, stragglers)
-
-
-def outputs(job: Job, batches: Iterable[Batch]) -> Iterator[Output]:
-    """All that a finite stream yields, ending with its open windows."""
-    pipeline = furthest = None
-    for batch in batches:
-        pipeline = pipeline or Pipeline(job, batch.names)
-        for out in pipeline.process(batch, _AT_A_TIME):
-            furthest = _furthest_jump(out.doubts, furthest)
-            yield out
-    if pipeline:
-        yield from pipeline.settle(Silence.END, _AT_A_TIME)
-        yield from pipeline.preview(_AT_A_TIME)
-        if furthest and furthest.time > (pipeline.status().event_time or furthest.time):
-            remark(f"Line {furthest.origin} is far ahead of the rest, and in a window of its own: {furthest.detail}")
-
-
-def _furthest_jump(doubts: list[Doubt], furthest: Doubt | None) -> Doubt | None:
-    """Returns the doubted jump that leads furthest. Most are real gaps, which the clock follows later."""
-    for doubt in doubts:
-        if doubt.verdict == Verdict.DOUBTED and (furthest is None or doubt.time > furthest.time):
-            furthest = doubt
-    return furthest
-
-
-def _sorted(rows: Rows) -> Iterator[Batch]:
-    if batches := list(rows):
-        whole = concatenate(batches)
-        assert whole.time is not None
-        yield whole.take(np.argsort(whole.time, kind="stable"))
-
-
-def _check_order(rows: Rows, stragglers: int) -> None:
-    # A few stragglers or wrong clocks are a stream's ordinary life; more mean that the results are wrong.
-    tolerated = max(_TOLERATED_DISORDER * rows.total, 10)
-    if (ahead := rows.rejected[Reason.FAR_AHEAD]) > tolerated:
-        raise InputError(
-            f"{ahead:,} of {rows.total:,} rows of {rows.name} are dated in the future. If their times are right, "
-            "pass --max-ahead none"
-        )
-    if disordered := stragglers + rows.rejected[Reason.LATE]:
-        message = (
-            f"{rows.name} is not in time order: {disordered:,} of {rows.total:,} rows are out of place by more than "
-            "the grace, and missed windows. If their times are right, pass --sort"
-        )
-        if disordered > tolerated:
-            raise InputError(message)
-        remark(message)
+        picture = CenterPicture(arguments.plot, bool(settings.geo))
+    if not arguments.scores:
+        run_job(job, rows, arguments, picture)
+        return
+    with ScoreFile(arguments.scores) as scores:
+        run_job(job, rows, arguments, picture, lambda out: scores.write(out.scores) if out.scores else None)

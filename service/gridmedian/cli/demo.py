@@ -10,7 +10,7 @@ from confluent_kafka import Producer, TopicPartition
 from gridmedian.batch import Batch, concatenate
 from gridmedian.cli.console import progress, remark, show
 from gridmedian.cli.watch import follow
-from gridmedian.egress.picture import Picture
+from gridmedian.egress.center_picture import CenterPicture
 from gridmedian.errors import SettingsError
 from gridmedian.ingest.files.reader import read_file
 from gridmedian.kafka.clients import Clients
@@ -59,7 +59,7 @@ class EmbeddedCluster(Cluster):
 def run(_: Settings, arguments: Namespace) -> None:
     if not arguments.seconds > 0:
         raise SettingsError("--seconds must be above zero")
-    picture = Picture(arguments.plot, is_geo=True)
+    picture = CenterPicture(arguments.plot, is_geo=True)
     broker = Producer({"test.mock.num.brokers": 1, "log_level": 0})
     [address] = broker.list_topics(timeout=5).brokers.values()
     quiet = f"{round(1000 + 3000 * arguments.seconds / _SLICES)}ms"

@@ -28,9 +28,10 @@ _SETTINGS = {
     | _CONNECTION
     | _REGISTRY
     | {"input_topic", "partitions", "partitioner", "format", "engines"},
-    "watch": _CONNECTION | _REGISTRY | {"output_topic", "subspace_topic", "start"},
+    "watch": _CONNECTION | _REGISTRY | {"output_topic", "subspace_topic", "hotspot_topic", "start"},
     "cluster": _section("Fields and keys", "k-median", "Files"),
     "subspace": _section("Fields and keys", "Subspace", "Files") - {"geo", "weight", "grace", "max_ahead", *_TIMES},
+    "hotspots": _section("Fields and keys", "Hot spots", "Files") - {"bounds"},
     "tune": _FIELDS | {"k", "max_k", "strays", "scale", "bounds"} | _section("Files"),
     "reset": _CONNECTION | {"input_topic", "scale_out"},
     "demo": set(),
@@ -41,6 +42,7 @@ _FILE = (
 )
 _JSON = "--json", {"action": "store_true", "help": "print JSON, a line per result, instead of tables"}
 _PLOT = {"metavar": "FILE.png", "type": Path, "help": "draw the cells, the centers and their paths"}
+_SORT = "--sort", {"action": "store_true", "help": "sort the rows by time first, in memory"}
 _OWN: dict[str, list[tuple[str, dict[str, Any]]]] = {
     "produce": [
         _FILE,
@@ -51,6 +53,7 @@ _OWN: dict[str, list[tuple[str, dict[str, Any]]]] = {
     "watch": [
         _JSON,
         ("--subspace", {"action": "store_true", "help": "watch the subspace topic instead"}),
+        ("--hotspots", {"action": "store_true", "dest": "watch_hotspots", "help": "watch the hot spots instead"}),
         ("--count", {"type": int, "metavar": "N", "help": "stop after N results"}),
         ("--timeout", {"type": float, "metavar": "SECONDS", "help": "stop when no result has come for this long"}),
     ],
@@ -59,9 +62,10 @@ _OWN: dict[str, list[tuple[str, dict[str, Any]]]] = {
         _JSON,
         ("--scores", {"metavar": "FILE", "type": Path, "help": "score every row, into a .csv or .jsonl file"}),
         ("--plot", _PLOT),
-        ("--sort", {"action": "store_true", "help": "sort the rows by time first, in memory"}),
+        _SORT,
     ],
     "subspace": [_FILE, _JSON],
+    "hotspots": [_FILE, _JSON, ("--plot", _PLOT | {"help": "draw where and when the spots were"}), _SORT],
     "tune": [
         _FILE,
         _JSON,
@@ -78,6 +82,7 @@ _EXAMPLES = {
     "produce": "pickups.csv --input-topic pickups --geo lat,lon --time time --key city",
     "cluster": "quakes.csv --geo lat,lon --time time -k 12 --window 90d --step 30d --plot quakes.png",
     "subspace": "readings.csv --units 20 --min-support 0.02",
+    "hotspots": "quakes.csv --geo lat,lon --time time --recent 6h --baseline 90d --plot spots.png",
     "tune": "history.csv --geo lat,lon --time time -k 10 --step 10m",
 }
 

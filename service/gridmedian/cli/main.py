@@ -15,6 +15,7 @@ COMMANDS = {
     "watch": "show the output topic's results as they come",
     "cluster": "k-median over a file, with no broker",
     "subspace": "subspace clusters, current and emerging, over a file",
+    "hotspots": "where activity is far above that place's own baseline, over a file",
     "tune": "suggest k, a grid and bounds from a file of history",
     "reset": "erase the service's stored state, to start over",
     "demo": "48 seasons of Atlantic storms through the service, on an embedded broker",

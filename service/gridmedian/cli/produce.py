@@ -19,7 +19,7 @@ def run(settings: Settings, arguments: Namespace) -> None:
         raise SettingsError("--per-message and --rate must be above zero, and --repeat at least zero")
     if settings.schema_file:
         raise SettingsError("produce writes the default schemas, which a service with `schema` set reads too: unset it")
-    fields = replace(Job(settings).fields, allow_missing="kmedian" not in settings.engines)
+    fields = replace(Job(settings).fields, allow_missing=set(settings.engines) == {"subspace"})
     clients = Clients(settings)
     cluster = Cluster(clients)
     cluster.connect()

@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from gridmedian.cli.cluster import outputs
 from gridmedian.cli.console import show
+from gridmedian.cli.file_job import outputs
 from gridmedian.cli.rows import Rows
 from gridmedian.job import Job
 from gridmedian.settings import Settings

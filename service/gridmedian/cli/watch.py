@@ -11,7 +11,7 @@ from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, TopicPartition
 
 from gridmedian.cli.console import remark, show
 from gridmedian.egress.records import RecordDecoder
-from gridmedian.egress.tables import Record, format_record
+from gridmedian.egress.tables import Record, engine_of, format_record
 from gridmedian.errors import InputError, SettingsError
 from gridmedian.kafka.clients import Clients, translate
 from gridmedian.kafka.cluster import Cluster
@@ -23,7 +23,10 @@ _LIVE_KEYS = 20
 def run(settings: Settings, arguments: Namespace) -> None:
     if arguments.count is not None and arguments.count < 0:
         raise SettingsError("--count must be at least zero")
+    if arguments.subspace and arguments.watch_hotspots:
+        raise SettingsError("watch one topic at a time: --subspace or --hotspots")
     topic = settings.subspaces if arguments.subspace else settings.centers
+    topic = settings.hotspots if arguments.watch_hotspots else topic
     cluster = Cluster(Clients(settings))
     cluster.connect()
     if not (partitions := cluster.partition_count(topic)):
@@ -32,7 +35,7 @@ def run(settings: Settings, arguments: Namespace) -> None:
         chain.from_iterable(_until_silent(follow(cluster.clients, topic, partitions), arguments.timeout)),
         arguments.count,
     )
-    if arguments.json or not sys.stdout.isatty():
+    if arguments.json or arguments.watch_hotspots or not sys.stdout.isatty():
         for record in records:
             show([record], arguments.json)
     else:
@@ -52,7 +55,7 @@ def follow(clients: Clients, topic: str, partitions: int) -> Iterator[list[Recor
                     raise translate(error, f"read topic {topic}")
                 try:
                     record = decoder.decode(message.value() or b"")
-                    if not {"centers", "clusters"} & record.keys():
+                    if not engine_of(record):
                         raise InputError("it is not a result")
                     records.append(record)
                 except InputError as cause:

@@ -8,10 +8,14 @@ import fastavro
 import msgspec
 
 from gridmedian.egress.framing import output_prefix
+from gridmedian.egress.tables import engine_of
 from gridmedian.errors import InputError
 from gridmedian.ingest.messages import framing
 from gridmedian.ingest.messages.avro.schemas import own_schema, own_schemas, parse_registered
 from gridmedian.ingest.messages.registry import Registry
+
+SCHEMAS = {"kmedian": "result", "subspace": "subspace_result", "hotspots": "hotspot"}
+"""By engine."""
 
 
 class RecordEncoder:
@@ -42,9 +46,8 @@ class RecordDecoder:
         record = self._read(value)
         if not isinstance(record, dict):
             raise InputError("the message is not a record")
-        for field in own_schema("result").root["fields"] if "centers" in record else ():
-            if "default" in field:  # An earlier release's result lacks it.
-                record.setdefault(field["name"], copy(field["default"]))
+        if engine := engine_of(record):
+            _fill_defaults(record, own_schema(SCHEMAS[engine]).root)
         return record
 
     def _read(self, value: bytes) -> Any:
@@ -61,3 +64,13 @@ class RecordDecoder:
             return msgspec.json.decode(value)
         except (ValueError, RecursionError) as error:
             raise InputError("the message is neither framed Avro nor JSON") from error
+
+
+def _fill_defaults(record: dict[str, Any], schema: Any) -> None:
+    """An earlier release's result lacks the later fields."""
+    for field in schema["fields"]:
+        if "default" in field:
+            record.setdefault(field["name"], copy(field["default"]))
+        items = field["type"].get("items") if isinstance(field["type"], dict) else None
+        for entry in record.get(field["name"], ()) if isinstance(items, dict) else ():
+            _fill_defaults(entry, items)

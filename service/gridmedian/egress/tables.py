@@ -6,7 +6,7 @@ from typing import Any
 
 from gridmedian.egress.escaping import plain
 from gridmedian.kmedian.proof import certified_ratio
-from gridmedian.spans import format_time
+from gridmedian.spans import format_length, format_time
 from gridmedian.zones import local_time
 
 Record = dict[str, Any]
@@ -14,6 +14,12 @@ _MAX_COLUMNS = 8
 _MAX_ENTRIES = 20
 # A looser bound says more about the proof than about the centers.
 _TELLING_RATIO = 4
+
+
+def engine_of(record: Record) -> str | None:
+    """Which engine published it, if any."""
+    marks = {"kmedian": "centers", "subspace": "clusters", "hotspots": "patches"}
+    return next((engine for engine, field in marks.items() if field in record), None)
 
 
 def number(value: float) -> str:
@@ -34,7 +40,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = -1) 
 def format_record(record: Record, zone: str | None = None) -> str:
     """Times are on the clocks of `zone`, or else in UTC."""
     key = "" if record["key"] is None else f"{plain(record['key'])}  "
-    title, lines = _kmedian(record, zone) if "centers" in record else _subspace(record)
+    if engine_of(record) == "hotspots":
+        return _hotspot(record, key, zone)
+    title, lines = _kmedian(record, zone) if engine_of(record) == "kmedian" else _subspace(record)
     return "\n".join([f"{key}{title}{'' if record['final'] else '  (not final)'}", *lines, ""])
 
 
@@ -106,15 +114,27 @@ def _subspace(record: Record) -> tuple[str, list[str]]:
     clusters, emerging = record["clusters"], record["emerging"]
     budget = ", at the memory budget" * record["budget_reached"] + ", warming up" * record["warming_up"]
     title = f"after {record['rows']:,} rows: {_counted(len(clusters), 'cluster')}, {len(emerging)} emerging{budget}"
-    rows = [[str(entry["id"]), f"{entry['support']:.2%}", _ranges(entry)] for entry in clusters[:_MAX_ENTRIES]]
-    rows += [
-        [f"in {entry['expected_in']:,.0f} rows", f"{entry['support']:.2%}", _ranges(entry)]
-        for entry in emerging[:_MAX_ENTRIES]
-    ]
+    rows = [[str(entry["id"]), *_subspace_cells(entry)] for entry in clusters[:_MAX_ENTRIES]]
+    rows += [[f"in {entry['expected_in']:,.0f} rows", *_subspace_cells(entry)] for entry in emerging[:_MAX_ENTRIES]]
     hidden = len(clusters) + len(emerging) - len(rows)
-    lines = table(["id", "support", "ranges"], rows, left=2) if rows else []
+    lines = table(["id", "support", "lift", "ranges"], rows, left=3) if rows else []
     return title, lines + [f"  and {hidden} more, which --json shows"] * (hidden > 0)
 
 
-def _ranges(entry: Record) -> str:
-    return ", ".join(f"{plain(name)} {low:.6g} to {high:.6g}" for name, (low, high) in entry["ranges"].items())
+def _subspace_cells(entry: Record) -> list[str]:
+    ranges = ", ".join(f"{plain(name)} {low:.6g} to {high:.6g}" for name, (low, high) in entry["ranges"].items())
+    return [f"{entry['support']:.2%}", "" if entry["lift"] is None else f"{entry['lift']:.3g}", ranges]
+
+
+def _hotspot(record: Record, key: str, zone: str | None) -> str:
+    """One line."""
+    moment = f"{format_time(local_time(record['time'], zone) // 1000 * 1000):19}"
+    place = ", ".join(f"{plain(name)} {value:.7g}" for name, value in record["position"].items())
+    if record["event"] != "ended":
+        news = f"{number(record['count'])} within {number(record['radius'])}, against {record['expected']:.3g} expected"
+    elif record["merged_into"] is None:
+        news = f"after {format_length(record['time'] - record['started'])}"
+    else:
+        news = f"joined spot {record['merged_into']}"
+    line = f"{moment}  {key}spot {record['id']} {record['event']:7}  {place}: {news}"
+    return line if record["final"] else f"{line}  (not final)"

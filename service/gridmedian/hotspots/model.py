@@ -74,8 +74,12 @@ class HotspotModel:
     @property
     def nbytes(self) -> int:
         arrays = *self._board, self._tree.atoms
-        spots = sum(spot.leaves.nbytes + spot.reaches.nbytes + _SPOT_BYTES for spot in self._head.spots)
+        spots = sum(spot.leaves.nbytes + 2 * spot.patches.nbytes + _SPOT_BYTES for spot in self._head.spots)
         return self._log.nbytes + sum(array.nbytes for array in arrays) + spots + _OVERHEAD_BYTES
+
+    @property
+    def spot_count(self) -> int:
+        return len(self._head.spots)
 
     @property
     def due(self) -> int | None:
@@ -120,7 +124,7 @@ class HotspotModel:
             log.sort(self._arrived)
             head.history = head.history or History(self._next_tick, -TICKS, -TICKS)
         while self._next_tick < until:
-            counts, cursor = np.array([spot.count for spot in head.spots]), self._cursor()
+            counts, cursor = np.array([spot.extent.count for spot in head.spots]), self._cursor()
             head.now, self._expired, self._arrived, self._next_tick = scan.run(
                 self._board, log.entries, log.size, cursor, until, self._test(), counts, head.review_at
             )
@@ -189,9 +193,15 @@ class HotspotModel:
         self._derive()
         self.written_bytes += log.bytes_to_store(log.size) + own.nodes.nbytes
 
+    def current(self) -> list[Hotspot]:
+        """Each spot that has not ended, as an update at its last review."""
+        return [
+            self._plan.event(Change("updated", spot), self._key, spot.extent.tick, True) for spot in self._head.spots
+        ]
+
     def preview(self, until: int) -> list[Hotspot]:
         """What the waiting tuples would lead to if no more came."""
-        return self._twin()._run_ahead(until) if self._arrived < self._log.size else []
+        return self._twin()._run_ahead(self._plan.tick_of(until), final=False) if self._arrived < self._log.size else []
 
     def _twin(self) -> "HotspotModel":
         twin = copy.copy(self)
@@ -199,14 +209,15 @@ class HotspotModel:
         twin._board = self._board._replace(tallies=self._board.tallies.copy(), baselines=twin._baselines)
         return twin
 
-    def _run_ahead(self, until: int) -> list[Hotspot]:
+    def _run_ahead(self, limit: int, final: bool) -> list[Hotspot]:
+        """Through the last waiting tuple, of those up to this tick."""
         ticks = self._log.ticks
-        last = ticks.max(where=ticks <= self._plan.tick_of(until), initial=self._head.now - 1)
-        return self._advance(max(int(last) + 1, self._head.now), final=False)
+        last = ticks.max(where=ticks <= limit, initial=self._head.now - 1)
+        return self._advance(max(int(last) + 1, self._head.now), final)
 
     def retire(self) -> list[Hotspot]:
         """What is unpublished, and then the end of every spot."""
-        events = self._run_ahead(self._plan.time_of(NEVER))
+        events = self._run_ahead(self._head.now + TICKS, final=True)
         ends = (Change("ended", spot) for spot in self._head.spots)
         return events + [self._plan.event(change, self._key, self._head.now, True) for change in ends]
 

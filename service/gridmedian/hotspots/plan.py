@@ -39,9 +39,8 @@ class Plan:
 
     def event(self, change: Change, key: str | None, now: int, final: bool) -> Hotspot:
         spot, d = change.spot, self.d
-        cells = np.empty((0, 2 + 2 * d)) if change.patches is None else change.patches
-        cells = cells[(-cells[:, 0]).argsort()[:MAX_PATCHES]]
-        places = self.space.restore(np.vstack((spot.published.position, cells[:, 1 : 1 + d]))).tolist()
+        cells = spot.patches[(-spot.patches[:, 0]).argsort()[:MAX_PATCHES]]
+        places = self.space.restore(np.vstack((spot.extent.position, cells[:, 1 : 1 + d]))).tolist()
         position, *positions = (dict(zip(self._features, place, strict=True)) for place in places)
         radii = np.sqrt(cells[:, 1 + d : -1].sum(axis=1) / cells[:, 0])
         return Hotspot(
@@ -51,8 +50,8 @@ class Plan:
             time=self.time_of(now),
             final=final,
             position=position,
-            radius=spot.published.radius,
-            count=spot.count,
+            radius=spot.extent.radius,
+            count=spot.extent.count,
             expected=spot.expected,
             started=self.time_of(spot.started),
             patches=tuple(map(Patch, positions, radii.tolist(), cells[:, 0].tolist())),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridmedian.arrays import Floats, Ints
+from gridmedian.arrays import Ints
 from gridmedian.grid.cells import pool_by_label
 from gridmedian.hotspots import scan
 from gridmedian.hotspots.log import Entries
@@ -22,8 +22,6 @@ TICKS_BETWEEN_REVIEWS = TICKS // 2
 class Change(NamedTuple):
     event: Event
     spot: Spot
-    patches: Floats | None = None
-    """As a cell each."""
     merged_into: int | None = None
 
 
@@ -51,9 +49,9 @@ class Review:
                 spot = self._keep(spots[0].id, spots[0].started, patches, spots[0].published)
                 yield from (Change("ended", other, merged_into=spot.id) for other in spots[1:])
                 if spot.published is not spots[0].published:
-                    yield Change("updated", spot, self._pooled[patches])
+                    yield Change("updated", spot)
             elif self._picked["can_start"][patches].any():
-                yield Change("started", self._keep(next_id, self._now, patches, None), self._pooled[patches])
+                yield Change("started", self._keep(next_id, self._now, patches, None))
                 next_id += 1
 
     def _keep(self, spot_id: int, started: int, patches: Ints, published: Extent | None) -> Spot:
@@ -63,7 +61,9 @@ class Review:
         if published is None or _differs(extent, published):
             published = extent
         leaves, expected = np.flatnonzero(is_own[self._patch_of_node]), float(self._picked["expected"][patches].sum())
-        self.spots.append(Spot(spot_id, started, self._reaches[patches], leaves, extent.count, expected, published))
+        self.spots.append(
+            Spot(spot_id, started, self._reaches[patches], self._pooled[patches], leaves, expected, extent, published)
+        )
         return self.spots[-1]
 
 

@@ -9,7 +9,7 @@ from gridmedian.arrays import Floats, Ints, kernel
 from gridmedian.hotspots.tree import Tree, boxes_of
 
 # Two boxes that are filled evenly meet at √3 deviations, so this also bridges a small gap.
-_REACH_IN_DEVIATIONS = 2.5
+_REACH_IN_DEVIATIONS, _OVERHANG_IN_DEVIATIONS = 2.5, 0.3
 # Tuples on a few exact points have no deviation. Within its box, a patch reaches this share of the stream's width.
 _LEAST_REACH = 0.02
 _SHARE_IN_RADIUS = 0.9
@@ -24,14 +24,18 @@ class Extent(msgspec.Struct, frozen=True):
 
 
 class Spot(msgspec.Struct, frozen=True):
+    """As it was at the last review."""
+
     id: int
     started: int
     """As a tick."""
     reaches: Floats
-    """(patches, 2, d): low and high corners, at the last review."""
+    """(patches, 2, d): low and high corners."""
+    patches: Floats
+    """As a cell each."""
     leaves: Ints
-    count: float
     expected: float
+    extent: Extent
     published: Extent
 
 
@@ -52,9 +56,10 @@ def _reaches(pooled: Floats, boxes: Floats, least: Floats) -> Floats:
     for patch in range(len(pooled)):
         for j in range(d):
             mean = pooled[patch, 1 + j]
-            spread = _REACH_IN_DEVIATIONS * np.sqrt(pooled[patch, 1 + d + j] / pooled[patch, 0])
-            reaches[patch, 0, j] = min(mean - spread, max(mean - least[j], boxes[patch, 0, j]))
-            reaches[patch, 1, j] = max(mean + spread, min(mean + least[j], boxes[patch, 1, j]))
+            deviation = np.sqrt(pooled[patch, 1 + d + j] / pooled[patch, 0])
+            reach, overhang = max(_REACH_IN_DEVIATIONS * deviation, least[j]), _OVERHANG_IN_DEVIATIONS * deviation
+            reaches[patch, 0, j] = max(mean - reach, boxes[patch, 0, j] - overhang)
+            reaches[patch, 1, j] = min(mean + reach, boxes[patch, 1, j] + overhang)
     return reaches
 
 

@@ -74,6 +74,7 @@ class KafkaParameters(BaseModel):
     input_topic: TopicName | None = Field(None, description="Where events are. Default: NAME-events.")
     output_topic: TopicName | None = Field(None, description="Where k-median results go. Default: NAME-centers.")
     subspace_topic: TopicName | None = Field(None, description="Where subspace results go. Default: NAME-subspace.")
+    hotspot_topic: TopicName | None = Field(None, description="Where hot spots go. Default: NAME-hotspots.")
     partitions: int | None = Field(
         None,
         ge=1,
@@ -118,6 +119,10 @@ class KafkaParameters(BaseModel):
     @property
     def subspaces(self) -> str:
         return self.subspace_topic or f"{self.name}-subspace"
+
+    @property
+    def hotspots(self) -> str:
+        return self.hotspot_topic or f"{self.name}-hotspots"
 
     @property
     def state(self) -> str:

@@ -44,6 +44,13 @@ class HotspotMonitor(StreamModel):
         """
         return _events(self._note(self._run(Call(points, time, weight, key))))
 
+    def current(self) -> list[Hotspot]:
+        """The spots of all keys that have started and not ended, each as an `updated` event."""
+        pipeline = self._pipeline
+        return (
+            [spot for key in pipeline for spot in pipeline.model(HotspotEngine.name, key).current()] if pipeline else []
+        )
+
     def preview(self) -> list[Hotspot]:
         """The events of the tuples that are still within the grace, marked not final. Changes nothing."""
         return _events(next(self._pipeline.preview())) if self._pipeline else []

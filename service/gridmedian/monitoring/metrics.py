@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 from gridmedian.batch import Decoded, Reason
 from gridmedian.egress.escaping import plain
+from gridmedian.hotspots.result import Event, Hotspot
 from gridmedian.kmedian.proof import certified_ratio
 from gridmedian.settings import Settings
 from gridmedian.stream.output import Output, Status
@@ -61,11 +62,19 @@ _GAUGES = {
     "subspace_budget_reached": "1 if the tree is at its memory budget.",
     "subspace_cluster_id": "The id of the subspace cluster at this rank.",
     "subspace_cluster_support": "A subspace cluster's share of the rows.",
+    "subspace_cluster_lift": "How many times as dense a subspace cluster is as independent features would make it.",
     "subspace_cluster_mean": "A subspace cluster's mean, for each feature of its subspace.",
     "subspace_emerging_id": "The id of the emerging region at this rank.",
     "subspace_emerging_support": "An emerging region's share of the rows.",
+    "subspace_emerging_lift": "The same for an emerging region, among the most recent rows.",
     "subspace_emerging_mean": "An emerging region's mean, for each feature of its subspace.",
     "subspace_emerging_expected_rows": "In how many rows an emerging region is expected to become a cluster.",
+    "hotspots": "Hot spots that have started and not ended, over all the shard's keys.",
+    "hotspot_id": "The id of the hot spot at this rank. Rank 1 is the furthest above what was expected.",
+    "hotspot_position": "A hot spot's coordinate, in the input's units.",
+    "hotspot_radius": "The distance that holds nine tenths of a hot spot.",
+    "hotspot_count": "A hot spot's weight in the recent span.",
+    "hotspot_expected": "What was expected of that weight.",
 }
 Sample = tuple[str, dict[str, str], float | None]
 
@@ -88,6 +97,9 @@ class Metrics(Collector):
         self.missing_topics: list[str] = []
         self._statuses: dict[int, tuple[ShardStatus, Status]] = {}
         self._latest: dict[str, dict[str | None, tuple[int, Any]]] = {"kmedian": {}, "subspace": {}}
+        self._spot_counts: dict[int, int] = {}
+        self._spots: list[list[Hotspot]] = []
+        """Of the first few keys that have any."""
         self._heartbeat_at: float | None = None
         self._result_at: float | None = None
         self._commit_at: float | None = None
@@ -101,6 +113,7 @@ class Metrics(Collector):
         self._stragglers = self._counter("stragglers", "Accepted tuples that missed some of their windows.")
         self._rejects = self._counter("rejects", "Tuples or messages sent to the dead-letter topic.", "reason")
         self._windows = self._counter("windows", "Results made.", "engine", "final")
+        self._spot_events = self._counter("hotspot_events", "Final events of hot spots.", "event")
         self._state_written = self._counter("state_written_bytes", "State written to Kafka, before compression.")
         self._insertion = self._histogram("insertion_seconds", "Time to insert a batch into the models.")
         self._clustering = self._histogram("clustering_seconds", "Time to solve one k-median window.")
@@ -110,6 +123,8 @@ class Metrics(Collector):
             self._rejects.labels(reason)
         for engine in settings.engines:
             self._windows.labels(engine, "true")
+        for event in get_args(Event):
+            self._spot_events.labels(event)
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
 
@@ -141,10 +156,13 @@ class Metrics(Collector):
                 self._result_at, finals = time.time(), sum(result.final for result in results)
                 self._windows.labels(engine, "true").inc(finals)
                 self._windows.labels(engine, "false").inc(len(results) - finals)
-                latest = self._latest[engine]
-                for result in results:
-                    if result.key in latest or len(latest) < self._settings.metric_keys:
-                        latest[result.key] = shard, result
+        for engine, latest in self._latest.items():
+            for result in out.results.get(engine, ()):
+                if result.key in latest or len(latest) < self._settings.metric_keys:
+                    latest[result.key] = shard, result
+        for spot in out.results.get("hotspots", ()):
+            if spot.final:
+                self._spot_events.labels(spot.event).inc()
 
     def committed(self, seconds: float, state_bytes: int) -> None:
         self._commits.observe(seconds)
@@ -162,6 +180,15 @@ class Metrics(Collector):
             for key, (shard, _) in list(latest.items()):
                 if shard not in statuses or key not in (statuses[shard].pipeline or ()):
                     del latest[key]
+        if "hotspots" in self._settings.engines:
+            self._note_spots({shard: status.pipeline for shard, status in statuses.items() if status.pipeline})
+
+    def _note_spots(self, pipelines: dict[int, Pipeline]) -> None:
+        """From the models, not from events, so that a restart loses none."""
+        models = {shard: pipeline.awake_models("hotspots") for shard, pipeline in pipelines.items()}
+        self._spot_counts = {shard: sum(model.spot_count for model in own) for shard, own in models.items()}
+        with_spots = (model for own in models.values() for model in own if model.spot_count)
+        self._spots = [model.current() for model in islice(with_spots, self._settings.metric_keys)]
 
     def collect(self) -> Iterator[Metric]:
         families = {name: GaugeMetricFamily(f"gridmedian_{name}", meaning) for name, meaning in _GAUGES.items()}
@@ -189,6 +216,10 @@ class Metrics(Collector):
                 plain(key or ""): own for key, own in self._latest[engine].copy().items()
             }.items():
                 yield from describe(result.to_record(), {"key": label})
+        for shard, count in self._spot_counts.items():
+            yield "hotspots", {"shard": str(shard)}, count
+        for label, spots in {plain(own[0].key or ""): own for own in self._spots}.items():
+            yield from _hotspot_samples(spots, {"key": label})
 
 
 def _shard_samples(status: ShardStatus, models: Status, labels: dict[str, str]) -> Iterator[Sample]:
@@ -221,10 +252,16 @@ def _subspace_samples(record: dict[str, Any], labels: dict[str, str]) -> Iterato
     yield from ((f"subspace_{name}", labels, record[name]) for name in ("cells", "budget_reached"))
     for kind, regions in (("cluster", record["clusters"]), ("emerging", record["emerging"])):
         for ranked, region in _ranked(regions, labels):
-            yield from ((f"subspace_{kind}_{name}", ranked, region[name]) for name in ("id", "support"))
+            yield from ((f"subspace_{kind}_{name}", ranked, region[name]) for name in ("id", "support", "lift"))
             yield from _by_feature(f"subspace_{kind}_mean", ranked, region["mean"])
             if kind == "emerging":
                 yield "subspace_emerging_expected_rows", ranked, region["expected_in"]
+
+
+def _hotspot_samples(spots: list[Hotspot], labels: dict[str, str]) -> Iterator[Sample]:
+    for ranked, spot in _ranked(sorted(spots, key=lambda spot: spot.expected / spot.count), labels):
+        yield from ((f"hotspot_{name}", ranked, getattr(spot, name)) for name in ("id", "radius", "count", "expected"))
+        yield from _by_feature("hotspot_position", ranked, spot.position)
 
 
 def _by_feature(name: str, labels: dict[str, str], values: dict[str, float]) -> Iterator[Sample]:

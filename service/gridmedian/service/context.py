@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gridmedian.batch import KAFKA_KEY
 from gridmedian.errors import SettingsError, UnavailableError
 from gridmedian.ingest.messages.registry import Registry
-from gridmedian.job import Job
+from gridmedian.job import ENGINES, Job
 from gridmedian.kafka.clients import MAX_RECORD_BYTES
 from gridmedian.kafka.cluster import Cluster
 from gridmedian.kmedian.strays import MAX_REPORTED
@@ -71,8 +71,8 @@ class Context:
 def service_job(settings: Settings) -> Job:
     key = settings.key or (KAFKA_KEY if settings.scale_out else None)
     own = settings.model_copy(update={"key": key, "half_life": settings.half_life or SERVICE_HALF_LIFE})
-    kmedian, subspace = (own if engine in settings.engines else None for engine in ("kmedian", "subspace"))
-    return Job(own, kmedian, subspace, settings.subspace_step, scoring=bool(settings.score_topic))
+    kmedian, subspace, hotspots = (own if engine in settings.engines else None for engine in ENGINES)
+    return Job(own, kmedian, subspace, settings.subspace_step, hotspots, scoring=bool(settings.score_topic))
 
 
 def prepare_topics(settings: Settings, cluster: Cluster) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import repeat
 
 from gridmedian.batch import Scores
-from gridmedian.egress.records import RecordEncoder
+from gridmedian.egress.records import SCHEMAS, RecordEncoder
 from gridmedian.egress.scores import ScoreEncoder
 from gridmedian.errors import UnavailableError
 from gridmedian.ingest.keys import key_bytes
@@ -30,9 +30,9 @@ class Encoders:
     def __init__(self, settings: Settings, key: str | None, registry: Registry | None) -> None:
         """`key` is the field that the models' keys come from."""
         self.key = key
-        form, schemas = settings.output_format, {"kmedian": "result", "subspace": "subspace_result"}
+        form = settings.output_format
         self.results = {
-            engine: (topic, RecordEncoder(schemas[engine], form, topic, registry))
+            engine: (topic, RecordEncoder(SCHEMAS[engine], form, topic, registry))
             for engine, topic in settings.result_topics.items()
         }
         self.scores = ScoreEncoder(form, settings.score_topic, registry) if settings.score_topic else None

@@ -14,8 +14,8 @@ SERVICE_HALF_LIFE = 50_000
 class ServiceParameters(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    engines: Annotated[tuple[Literal["kmedian", "subspace"], ...], BeforeValidator(split_commas)] = Field(
-        ("kmedian",), min_length=1, description="kmedian, subspace, or both."
+    engines: Annotated[tuple[Literal["kmedian", "subspace", "hotspots"], ...], BeforeValidator(split_commas)] = Field(
+        ("kmedian",), min_length=1, description="One or more of kmedian, subspace and hotspots."
     )
     score_topic: TopicName | None = Field(None, description="Score every event, and publish the scores here.")
     dead_letter_topic: TopicName | None = Field(

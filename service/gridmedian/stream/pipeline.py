@@ -222,6 +222,11 @@ class Pipeline:
         entry = self._keys.entries.get(key)
         return entry.models.get(engine) if entry else None
 
+    def awake_models(self, engine: str) -> list[Any]:
+        """An engine's following models that have something under way, by key."""
+        keys = sorted(self._time.follower.awake, key=lambda key: key or "") if self._time else []
+        return [model for key in keys if (model := self.model(engine, key))]
+
     def status(self) -> Status:
         status = Status(len(self._keys.entries), self._keys.nbytes)
         return status._replace(event_time=self._time.clock.time, grace=self._time.clock.grace) if self._time else status

@@ -1,4 +1,4 @@
-"""Each feature's units: fixed once, and numbered on past both ends of its range."""
+"""Each feature's units: from its first values unless later ones refute them. They go on past its range."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +15,10 @@ REACH = 1 << 30
 WORD = 64
 _LARGEST_BOUND = 1e100
 _TAIL = 0.005
+# A range does not suit values that spread over less or more than these shares of it.
+_SQUEEZED, _SCATTERED = 1 / 25, 8
+_MUCH_MORE = 2
+_MOST_CREDIT = 100_000
 
 
 class Located(NamedTuple):
@@ -34,8 +38,8 @@ class Lattice:
     units: int
     ranges: Floats
     """(d, 2): the low and high end of units 0 to `units` − 1. NaN until a feature has had a value."""
-    flat: Flags
-    """(d,): the feature has kept to one value, in the middle of unit 0, so its units' width is only a guess."""
+    credit: Floats
+    """(d,): by how many values its range has been borne out. Infinite for given bounds."""
 
     @classmethod
     def from_bounds(cls, units: int, names: tuple[str, ...], bounds: Mapping[str, tuple[float, float]]) -> Self:
@@ -46,30 +50,38 @@ class Lattice:
             if not -_LARGEST_BOUND <= low < high <= _LARGEST_BOUND:
                 raise SettingsError(f"the bounds of {name!r} must be low < high, both within ±1e100")
             ranges[names.index(name)] = low, high
-        return cls(units, ranges, np.zeros(len(names), bool))
+        return cls(units, ranges, np.where(np.isnan(ranges[:, 0]), 0.0, np.inf))
 
-    def fitted(self, points: Floats) -> "Lattice":
-        """With a range for each feature that has its first values, or first varies, in `points`."""
-        ranges, flat = self.ranges.copy(), self.flat.copy()
-        for feature in np.flatnonzero(np.isnan(ranges[:, 0]) | flat):
-            if not len(values := np.sort(points[~np.isnan(points[:, feature]), feature])):
-                continue
-            low, high, varies = _range_of(values)
-            if not flat[feature]:
-                flat[feature] = low == high
-                ranges[feature] = self._around(low, max(abs(low), 1.0)) if low == high else (low, high)
-            elif varies:
-                # The old value stays in unit 0, so what has been counted stays true.
-                constant = ranges[feature, 0] + self.widths[feature] / 2
-                ranges[feature], flat[feature] = (
-                    self._around(constant, max(high - low, 1e-6 * abs(low - constant))),
-                    False,
-                )
-        return Lattice(self.units, ranges, flat)
+    def fitted(self, points: Floats) -> tuple["Lattice", list[int]]:
+        """After an epoch of these points; and the features whose units they have changed.
 
-    def _around(self, value: float, span: float) -> tuple[float, float]:
-        width = span / self.units
-        return value - width / 2, value + width * (self.units - 0.5)
+        A range gains credit from an epoch that it suits, and loses as much by one that it does not. It is replaced
+        once an epoch outweighs its credit. Values that hardly vary say nothing of a range.
+        """
+        ranges, credit, changed = self.ranges.copy(), self.credit.copy(), []
+        counts, spans = _survey(points)
+        for feature in np.flatnonzero((counts > 0) & (credit < np.inf)).tolist():
+            count, share = counts[feature], spans[feature] / (ranges[feature, 1] - ranges[feature, 0])
+            if np.isnan(share) or (share > 0 and count > credit[feature] * _MUCH_MORE):
+                values = np.sort(points[~np.isnan(points[:, feature]), feature])
+                ranges[feature], credit[feature] = self._range_of(values), count if spans[feature] else 0.0
+                changed.append(feature)
+            elif _SQUEEZED < share < _SCATTERED:
+                credit[feature] = min(credit[feature] + count, _MOST_CREDIT)
+            elif share > 0:
+                credit[feature] -= count
+        return Lattice(self.units, ranges, credit), changed
+
+    def _range_of(self, ordered: Floats) -> tuple[float, float]:
+        """Least and greatest, but for wild values that would squeeze the rest into one unit."""
+        tail = int(np.ceil(_TAIL * (len(ordered) - 1)))
+        low, high = ordered[tail], ordered[-1 - tail]
+        if low < high:
+            ordered = ordered[(ordered >= low - (high - low)) & (ordered <= high + (high - low))]
+        if ordered[0] < ordered[-1]:
+            return ordered[0], ordered[-1]
+        width = max(abs(low), 1.0) / self.units
+        return low - width / 2, low + width * (self.units - 0.5)
 
     def locate(self, points: Floats) -> Located:
         shape = points.shape[1], -(-len(points) // WORD) * WORD
@@ -89,13 +101,13 @@ class Lattice:
         return widths
 
 
-def _range_of(ordered: Floats) -> tuple[float, float, bool]:
-    """Least and greatest, but for wild values that would squeeze the rest into one unit; and if the bulk varies."""
-    tail = int(np.ceil(_TAIL * (len(ordered) - 1)))
-    low, high = ordered[tail], ordered[-1 - tail]
-    if low < high:
-        ordered = ordered[(ordered >= low - (high - low)) & (ordered <= high + (high - low))]
-    return ordered[0], ordered[-1], low < high
+def _survey(points: Floats) -> tuple[Ints, Floats]:
+    """How many values each feature has, and how far they spread without the most extreme."""
+    counts, ordered = len(points) - np.isnan(points).sum(axis=0), np.sort(points.T, axis=1)
+    if not len(points):
+        return counts, np.zeros(len(counts))
+    tails, features = np.ceil(_TAIL * (counts - 1)).astype(np.int64), np.arange(len(counts))
+    return counts, np.fmax(ordered[features, counts - 1 - tails] - ordered[features, tails], 0.0)
 
 
 @kernel

@@ -6,7 +6,7 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from gridmedian.arrays import Flags, Floats, Ints
+from gridmedian.arrays import Floats, Ints
 from gridmedian.batch import MAX_FEATURES
 from gridmedian.errors import InputError, SettingsError
 from gridmedian.stream.parts import Name, Part, Parts
@@ -31,10 +31,10 @@ class StoredSubspace(msgspec.Struct):
     tree_memory: float | None
     """Where a lack of memory has lowered it."""
     ranges: Floats
-    flat: Flags
     ids: Ints
     boxes: Floats
     last_seen: Ints
+    credit: Floats | None = None
 
 
 class StoredRows(msgspec.Struct):
@@ -113,7 +113,8 @@ class SubspaceModel:
     def current(self) -> tuple[Tree, Lattice]:
         """The tree and its units with the waiting rows counted. Changes nothing."""
         points = self._buffer[: self._waiting]
-        tree, lattice = self._tree, self._lattice.fitted(points)
+        lattice, changed = self._lattice.fitted(points)
+        tree = self._tree.without(changed)
         rows = self._epoch_rows(WARM_UP_ROWS, 5)
         for start in range(0, len(points), rows):
             tree = tree.advanced(lattice.locate(points[start : start + rows]))
@@ -142,7 +143,7 @@ class SubspaceModel:
             next_id=identities.next_id,
             tree_memory=tree_memory if tree_memory < self.parameters.tree_memory else None,
             ranges=lattice.ranges,
-            flat=lattice.flat,
+            credit=lattice.credit,
             ids=identities.ids,
             boxes=identities.boxes,
             last_seen=identities.last_seen,
@@ -152,7 +153,8 @@ class SubspaceModel:
     def load(self, parts: Parts) -> None:
         """Continue from the parts of a model with the same settings."""
         head = parts.take(("head",), StoredSubspace)
-        self._rows, self._lattice = head.rows, Lattice(self.parameters.units, head.ranges, head.flat)
+        credit = np.maximum(self._lattice.credit, WARM_UP_ROWS if head.credit is None else head.credit)  # Bounds stay.
+        self._rows, self._lattice = head.rows, Lattice(self.parameters.units, head.ranges, credit)
         self._identities = Identities(head.ids, head.boxes, head.last_seen, head.next_id)
         self._tree = Tree.load(self.parameters, parts.take(("tree",), StoredTree))
         self._set_tree_memory(head.tree_memory or self.parameters.tree_memory)

@@ -9,18 +9,20 @@ from gridmedian.subspace.cells import NONE, Records
 from gridmedian.subspace.tree import Tree
 
 MIN_SEEN_TO_ANNOUNCE = 100
+_MOST_LIFT = 1e300
 _ROUNDING = 1e-12
 _BUCKETS = 1 << 14
 
 
 class Regions(NamedTuple):
-    """Heaviest first. The (n, d) arrays count in units, and are NaN outside a region's subspace."""
+    """Highest lift first. The (n, d) arrays count in units, and are NaN outside a region's subspace."""
 
     found: int
     """How many there are, including those past the limit."""
     units: Ints
     support: Floats
     velocity: Floats
+    lift: Floats
     arrival: Floats
     """Rows until the first of its units is dense. Infinite for a cluster."""
     low: Floats
@@ -60,16 +62,36 @@ def find_regions(tree: Tree, features: int, limit: int) -> tuple[Regions, Region
     dense, arrival = dense_units(tree), arrivals(tree)
     rising = np.isfinite(arrival)
     seeds = maximal_units(tree, dense | rising) if rising.any() else np.empty(0, np.int64)
+    clusters = _connect(tree.nodes, dense, maximal_units(tree, dense), features)
+    emerging = _connect(tree.nodes, rising, seeds[rising[seeds]], features)
     return (
-        _regions(tree, dense, maximal_units(tree, dense), arrival, features, limit),
-        _regions(tree, rising, seeds[rising[seeds]], arrival, features, limit),
+        _regions(tree, *clusters, _lifts(tree, *clusters, "total", features), arrival, features, limit),
+        _regions(tree, *emerging, _lifts(tree, *emerging, "fast_total", features), arrival, features, limit),
     )
 
 
-def _regions(tree: Tree, chosen: Flags, seeds: Ints, arrival: Floats, features: int, limit: int) -> Regions:
-    members, labels = _connect(tree.nodes, chosen, seeds, features)
-    totals = np.bincount(labels, tree.nodes["total"][members])
-    order = np.argsort(-totals, kind="stable")[:limit]
+def _lifts(tree: Tree, members: Ints, labels: Ints, column: str, features: int) -> Floats:
+    """Each region's share over what independent features would give its units. NaN if they explain it."""
+    parameters, totals = tree.parameters, np.ascontiguousarray(tree.nodes[column])
+    weight = totals[0]
+    by_unit, unit_dimensions = _if_independent(tree.nodes, totals, members)
+    share, expected = np.bincount(labels, totals[members]) / weight, np.bincount(labels, by_unit)
+    lift: Floats = share / np.maximum(expected, 1 / _MOST_LIFT)
+    if not parameters.min_lift:
+        return lift
+    dimensions = np.bincount(labels, unit_dimensions) / np.bincount(labels)
+    # Among so many units, a few rows will agree somewhere. A region's log-likelihood ratio must outweigh their number.
+    is_beyond_chance = weight * (share * np.log(lift) - share + expected) >= dimensions * np.log(
+        parameters.units * features
+    )
+    return np.where((dimensions == 1) | ((lift >= parameters.min_lift) & is_beyond_chance), lift, np.nan)
+
+
+def _regions(
+    tree: Tree, members: Ints, labels: Ints, lift: Floats, arrival: Floats, features: int, limit: int
+) -> Regions:
+    totals, found = np.bincount(labels, tree.nodes["total"][members]), int(np.count_nonzero(~np.isnan(lift)))
+    order = np.lexsort((-totals, -lift))[: min(found, limit)]
     rank = np.full(len(totals), NONE)
     rank[order] = np.arange(len(order))
     members, labels = members[rank[labels] != NONE], rank[labels][rank[labels] != NONE]
@@ -79,10 +101,11 @@ def _regions(tree: Tree, chosen: Flags, seeds: Ints, arrival: Floats, features: 
     _measure(tree.nodes, members, labels, low, high, sums, squares)
     total = totals[order, None]
     return Regions(
-        found=len(totals),
+        found=found,
         units=np.bincount(labels),
         support=np.minimum(totals[order] / tree.weights.slow, 1.0),
         velocity=np.minimum(np.bincount(labels, tree.nodes["fast_total"][members]) / tree.weights.fast, 1.0),
+        lift=lift[order],
         arrival=soonest,
         low=low,
         high=high,
@@ -166,6 +189,21 @@ def _child(nodes: Records, parent: int, feature: int, unit: int) -> int:
         else:
             high = middle
     return NONE
+
+
+@kernel
+def _if_independent(nodes: Records, totals: Floats, members: Ints) -> tuple[Floats, Floats]:
+    """For each of these units, the product of its features' own shares; and how many features it has."""
+    shares, dimensions = np.ones(len(members)), np.zeros(len(members))
+    for member in range(len(members)):
+        step = members[member]
+        while step:
+            alone = _child(nodes, 0, nodes[step].feature, nodes[step].unit)
+            # Young cells' totals are estimates, and a projection cannot hold less than the unit.
+            shares[member] *= max(totals[alone] if alone != NONE else 0.0, totals[members[member]]) / totals[0]
+            dimensions[member] += 1
+            step = nodes[step].parent
+    return shares, dimensions
 
 
 @kernel

@@ -18,7 +18,7 @@ from gridmedian.subspace.tree import Tree
 MAX_ENTRIES = 500
 MAX_BYTES = 250_000
 # The most that JSON, the longer encoding, spends besides features' names.
-_ENTRY_BYTES = 250
+_ENTRY_BYTES = 290
 _FEATURE_BYTES = 120
 
 
@@ -67,6 +67,7 @@ def _entries(
             "ranges": {names[feature]: (low[feature], high[feature]) for feature in subspace},
             "support": float(regions.support[index]),
             "velocity": float(regions.velocity[index]),
+            "lift": float(regions.lift[index]),
             "units": int(regions.units[index]),
             "mean": {names[feature]: means[index][feature] for feature in subspace},
             "deviation": {names[feature]: deviations[index][feature] for feature in subspace},

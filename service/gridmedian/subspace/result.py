@@ -10,6 +10,7 @@ class SubspaceCluster:
     ranges: dict[str, tuple[float, float]]
     support: float
     velocity: float
+    lift: float
     units: int
     mean: dict[str, float]
     deviation: dict[str, float]

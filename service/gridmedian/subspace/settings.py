@@ -12,6 +12,12 @@ class SubspaceParameters(BaseModel):
     min_support: float = Field(
         0.01, ge=1e-6, le=1, description="The share of rows that makes a unit dense: 0.01 is 1%."
     )
+    min_lift: float = Field(
+        1.5,
+        ge=0,
+        description="Report clusters that are this many times as dense as independent features would make them. "
+        "0 reports all of CLIQUE's.",
+    )
     half_life: int | None = Field(None, ge=100, le=10**15, description="After how many rows a row counts half as much.")
     horizon: int = Field(50_000, ge=1, le=10**15, description="Announce clusters expected within this many rows.")
     min_dimensions: int = Field(2, ge=1, le=64, description="Report clusters in at least this many features.")

@@ -1,6 +1,6 @@
 """The monitoring tree (section 2 of the paper) as a value, and its memory budget."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -84,6 +84,14 @@ class Tree:
         while not (grown := _grow(self.blocks, self.nodes, epoch, masks, self._rules(epoch.rows, pressure))):
             pressure += 1
         return Tree(self.parameters, *grown, weights, self.epochs + 1, pressure, pressure + self.pressure > 0)
+
+    def without(self, features: list[int]) -> "Tree":
+        """The next epoch starts these features' lists afresh, since it passes over lists of no feature."""
+        if not features:
+            return self
+        blocks = _copy(self.blocks)
+        blocks["feature"][np.isin(blocks["feature"], features)] = NONE
+        return replace(self, blocks=blocks)
 
     @cached_property
     def stored(self) -> StoredTree:
