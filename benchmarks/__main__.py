@@ -14,6 +14,7 @@ NAMES = [
     "commands",
     "decode",
     "subspace",
+    "hotspots",
     "paper",
     "throughput",
     "durability",

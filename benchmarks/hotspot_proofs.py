@@ -9,6 +9,7 @@ from gridmedian import HotspotMonitor
 from gridmedian.grid.geo import EARTH_RADIUS
 
 MINUTE, DAY = 60_000, 86_400_000
+GRACE = 30_000
 QUAKES = {"geo": True, "recent": "6h", "baseline": "90d"}
 UBER = {"geo": True, "recent": "1h", "baseline": "14d"}
 QUIET_DISTRICTS = {
@@ -47,7 +48,7 @@ def starts(events):
 
 @cache
 def sequences():
-    """Quakes of magnitude 4.5 or more, with at least 30 more within a day and 20 km, and more than in 30 days before."""
+    """Quakes of magnitude 4.5 or more, with 30 or more within a day and 20 km, and more than in the 30 days before."""
     points, times = stream("quakes_norcal_1987_1996")
     magnitudes, found = read("quakes_norcal_1987_1996")["mag"].to_numpy(), []
     for row in np.flatnonzero((magnitudes >= 4.5) & (times >= times[0] + 90 * DAY)):
@@ -59,30 +60,37 @@ def sequences():
     return found
 
 
+def is_near(event, place, within):
+    return metres([place_of(event)], place)[0] <= within
+
+
 def delay(events, place, time, within, patience):
-    """Milliseconds until a spot there is started or updated, counted to the tuple whose arrival publishes it."""
-    for event in events:
-        if event.event != "ended" and time < event.time <= time + patience:
-            if metres([place_of(event)], place)[0] <= within:
-                return event.time - time
-    return np.inf
+    """Milliseconds until a spot there is started or updated."""
+    later = (event for event in events if event.event != "ended" and time < event.time <= time + patience)
+    return next((event.time - time for event in later if is_near(event, place, within)), np.inf)
+
+
+def is_covered(events, place, time, within):
+    """Whether a spot was there already."""
+    latest = {event.id: event for event in events if event.time <= time}
+    return any(event.event != "ended" and is_near(event, place, within) for event in latest.values())
 
 
 def quakes(**settings):
     points, times = stream("quakes_norcal_1987_1996")
     events, years = run(points, times, **QUAKES | settings), (times[-1] - times[0]) / DAY / 365.25
     delays = np.array([delay(events, points[row], times[row], 20_000, DAY) for row in sequences()])
-    # An event is published once a later quake has moved the watermark past it.
-    known_at = times[np.minimum(times.searchsorted(times[sequences()] + delays + 30_000), len(times) - 1)]
+    covered = [is_covered(events, points[row], times[row], 20_000) for row in sequences()]
+    # An event is final once a later quake has moved the watermark past it.
+    final_at = times[np.minimum(times.searchsorted(times[sequences()] + delays + GRACE), len(times) - 1)]
     shuffled = run(np.random.default_rng(0).permutation(points), times, **QUAKES | settings)
     return {
         "sequences": len(delays),
         "found": int(np.isfinite(delays).sum()),
-        "by a new spot": sum(
-            delay(starts(events), points[row], times[row], 20_000, DAY) < np.inf for row in sequences()
-        ),
+        "in a spot already": sum(covered),
         "median delay, minutes": np.median(delays) / MINUTE,
-        "until final": np.median(known_at - times[sequences()]) / MINUTE,
+        "until final": np.median(final_at - times[sequences()]) / MINUTE,
+        "with those as 0": np.median(np.where(covered, 0, delays)) / MINUTE,
         "started a year": len(starts(events)) / years,
         "with places shuffled": len(starts(shuffled)) / years,
     }
@@ -99,10 +107,8 @@ def with_crowd(points, times, place, start, seed):
 
 def uber(hours=(3, 18), **settings):
     points, times = stream("uber_nyc_2014_04")
-    per_day, delays = (
-        np.bincount([(e.time - times[0]) // DAY for e in starts(run(points, times, **UBER | settings))], minlength=30),
-        [],
-    )
+    days = [(event.time - times[0]) // DAY for event in starts(run(points, times, **UBER | settings))]
+    per_day, delays = np.bincount(days, minlength=30), []
     for number, place in enumerate(QUIET_DISTRICTS.values()):
         for hour in hours:
             start = times[0] + (15 + 2 * number) * DAY + hour * 60 * MINUTE

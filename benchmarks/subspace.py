@@ -75,6 +75,7 @@ def experiment():
             }
         )
     print_table("The paper's experiment", rows)
+    print_table("Boxes off the grid lines, with no bounds", [{"seed": s} | proofs.off_the_grid(s) for s in range(5)])
 
 
 def prediction():

@@ -62,7 +62,8 @@ def labelled_row(name, units=10):
     frame, truth = labelled(name)
     min_support = round(min(len(rows) for rows, _ in truth) / len(frame) / 2, 3)
     least = min(2, *(len(features) for _, features in truth))
-    model, result = solve(frame, units=units, min_support=min_support, min_dimensions=least)
+    model, result = solve(frame, units=units, min_support=min_support, min_dimensions=least, min_lift=0)
+    lifted = solve(frame, units=units, min_support=min_support, min_dimensions=least)[1]
     feasible = max(len(features) for _, features in truth) <= CLIQUE_DIMENSIONS
     agreement = proofs.agreement(model, matrix(frame)) if feasible else {}
     of_true, of_found = truth_scores(frame, truth, result)
@@ -78,30 +79,37 @@ def labelled_row(name, units=10):
         "found": len(result.clusters) + result.clusters_omitted,
         "F1 of true": of_true,
         "F1 of found": of_found,
+        "with the default lift": f"{len(lifted.clusters)}: {np.round(truth_scores(frame, truth, lifted), 2)}",
     }
 
 
 def describe(entry):
     ranges = ", ".join(f"{name} {low:.4g} to {high:.4g}" for name, (low, high) in entry.ranges.items())
-    return {"support": entry.support, "units": entry.units, "ranges": ranges}
+    return {"support": entry.support, "lift": entry.lift, "units": entry.units, "ranges": ranges}
+
+
+def real_set(name):
+    return read("household_power").drop("time") if name == "power" else read("nyc_flights_2013").select(FLIGHT_FEATURES)
 
 
 def real_data():
-    sets = {
-        "power": read("household_power").drop("time"),
-        "flights": read("nyc_flights_2013").select(FLIGHT_FEATURES),
-    }
-    rows = []
-    for name, frame in sets.items():
+    surprises, agreements = [], []
+    for name in ("power", "flights"):
+        frame = real_set(name)
         for half_life in (None, proofs.HALF_LIFE):
-            model, result = solve(frame, 10_000, half_life=half_life)
-            found = {"clusters": len(result.clusters), "emerging": len(result.emerging)}
-            rows.append({"set": name, "half-life": half_life} | found | proofs.agreement(model, matrix(frame)))
-            if half_life is None:
-                by_size = {len(cluster.ranges): cluster for cluster in reversed(result.clusters)}
-                heaviest = [describe(by_size[size]) for size in sorted(by_size)]
-                print_table(f"{name}: the heaviest cluster of each dimensionality", heaviest)
-    print_table("Real data against CLIQUE, at the last row", rows)
+            case, points = {"set": name, "half-life": half_life}, matrix(frame)
+            surprises.append(case | proofs.surprises(points, half_life))
+            model, result = solve(frame, 10_000, half_life=half_life, min_lift=0)
+            case["clusters"] = len(result.clusters)
+            agreements.append(case | {"CLIQUE on": "the same weights"} | proofs.agreement(model, points))
+            if half_life:
+                window = proofs.agreement(model, points[-2 * half_life :], decays=False)
+                agreements.append(case | {"CLIQUE on": "the last two half-lives"} | window)
+        clusters = solve(frame, 10_000)[1].clusters
+        by_size = {len(cluster.ranges): cluster for cluster in reversed(clusters)}
+        print_table(f"{name}: the highest lift of each dimensionality", [describe(by_size[d]) for d in sorted(by_size)])
+    print_table("Real data with the default lift", surprises)
+    print_table("Real data with min_lift 0, against CLIQUE at the last row", agreements)
 
 
 def run():

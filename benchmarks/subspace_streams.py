@@ -49,6 +49,10 @@ def model_for(features, step=10_000, **parameters):
     return SubspaceModel(SubspaceParameters(**parameters), names, step, dict.fromkeys(names, (0, 100)))
 
 
+def unbounded_model(features, **parameters):
+    return SubspaceModel(SubspaceParameters(**parameters), tuple(f"d{f}" for f in range(features)), 10_000, {})
+
+
 def noise(rng, rows, features):
     return rng.random((rows, features)) * (UNITS * WIDTH)
 

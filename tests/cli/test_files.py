@@ -12,6 +12,7 @@ from matplotlib.image import imread
 
 from gridmedian import StreamingKMedian
 from gridmedian.egress.center_picture import CenterPicture
+from tests.hotspots import cities
 from tests.streams import T0, blobs, records, true_cost
 
 OPTIONS = "--features a,b --time at --key city --weight w -k 3 --window 2m --step 1m --json"
@@ -191,3 +192,16 @@ def test_strays_do_not_set_a_pictures_axes(gridmedian, tmp_path, monkeypatch, op
     pl.DataFrame(places, schema=["lat", "lon"]).write_csv(tmp_path / "fixes.csv")
     gridmedian("cluster", tmp_path / "fixes.csv", options, "--plot", tmp_path / "out.png")
     assert drawn[0].get_ylim() == pytest.approx((47.8, 48.2), abs=0.15)
+
+
+def test_hot_spots_as_json_as_lines_and_as_a_picture(gridmedian, tmp_path):
+    points, times = cities.merged(cities.steady(24), cities.crowd((70, 80), 20))
+    pl.DataFrame({"x": points[:, 0], "y": points[:, 1], "at": times, "city": "a\x1b[2J"}).write_csv(tmp_path / "in.csv")
+    command = "hotspots", tmp_path / "in.csv", "--features x,y --time at --baseline 4d"
+    assert gridmedian(*command, "--json").records == records(cities.watch(points, times))
+    lines = gridmedian(*command, "--key city --plot", tmp_path / "out.png").out.splitlines()
+    assert r"a\x1b[2J  spot 0 started  x " in lines[0] and "spot 0 ended" in lines[-1]
+    assert (np.ptp(imread(tmp_path / "out.png")[..., :3], axis=2) > 0.3).sum() > 100
+    quiet = gridmedian(*command, "--recent 12h --features x --plot", tmp_path / "out.png")
+    assert (quiet.status, quiet.out) == (0, "") and "No hot spots" in quiet.err
+    assert "--time" in gridmedian("hotspots", tmp_path / "in.csv", "--features x,y").err

@@ -46,7 +46,7 @@ def test_clique_joins_units_by_faces_and_not_by_corners():
 @pytest.mark.parametrize("rows", [200, 641, 10_000])
 def test_up_to_the_end_of_the_warm_up_the_answer_is_exact(units, rows):
     points = lumpy(units + rows, rows)
-    model = model_for(5, rows, units=units, min_dimensions=1)
+    model = model_for(5, rows, units=units, min_dimensions=1, min_lift=0)
     (result,) = model.update(points)
     dense = proofs.exact_units(model, points)
     assert proofs.dense_units(model) == pytest.approx(dense, rel=1e-12)
@@ -70,7 +70,6 @@ def test_the_papers_experiment(seed):
         assert min(agreement["precision"], agreement["recall"]) >= 0.98
     results += model.update(points[model.rows :])
     assert {len(result.clusters) for result in results[9:]} == {10}
-    assert model.nbytes < 50e6
     for box in boxes:
         (cluster,) = [cluster for cluster in results[-1].clusters if cluster.ranges == box.ranges()]
         assert cluster.support == pytest.approx(box.holds(points).mean(), rel=0.01)

@@ -56,7 +56,9 @@ def test_the_pressure_lifts_when_its_cause_has_gone():
 def test_a_result_is_small_and_counts_what_it_leaves_out(name):
     grid = np.array([(x, y) for x in range(1, 100, 4) for y in range(1, 100, 4)], float)
     names = f"{name}0", f"{name}1"
-    model = SubspaceModel(SubspaceParameters(min_support=0.001), names, 10_000, dict.fromkeys(names, (0, 100)))
+    model = SubspaceModel(
+        SubspaceParameters(min_support=0.001, min_lift=0), names, 10_000, dict.fromkeys(names, (0, 100))
+    )
     model.update(np.concatenate([*[grid] * 4, grid[-1:]]))
     result = model.so_far()
     assert result.clusters_omitted > 0

@@ -69,7 +69,7 @@ def test_steps_inside_the_warm_up_are_answered_and_marked():
 
 
 def test_a_preview_needs_rows_since_the_last_result():
-    model = unbounded(step=2)
+    model = unbounded(step=2, min_lift=0)
     assert model.so_far() is None
     assert model.update(np.ones((1, 4))) == []
     assert (model.so_far().rows, model.so_far().final, model.so_far().clusters) == (1, False, ())
@@ -95,7 +95,7 @@ def test_records_survive_avro_and_strict_json():
 )
 def test_extreme_values_give_finite_ranges_that_hold_them(values):
     points = np.repeat(np.array(values, float), 100)[:, None] * np.ones(2)
-    results = unbounded(2, 200).update(np.tile(points, (2, 1)))
+    results = unbounded(2, 200, min_lift=0).update(np.tile(points, (2, 1)))
     json.dumps(results[-1].to_record(), allow_nan=False)
     for value in values:
         assert any(c.ranges["a"][0] <= value <= c.ranges["a"][1] for c in results[-1].clusters)
@@ -133,11 +133,13 @@ def test_ids_follow_overlap_within_a_subspace():
     def boxes(*sides):
         return np.array([[[low, other], [high, other + 1]] for low, high, other in sides], float).reshape(-1, 2, 2)
 
-    first = Identities.empty(2, 5).passed_to(boxes((0, 4, 0), (10, 11, 0)), 2, 1_000)
-    split = first.passed_to(boxes((0, 1, 0), (2, 4, 0), (10, 11, np.nan)), 3, 2_000)
+    first = Identities.empty(2, 5).passed_to(boxes((0, 4, 0), (10, 11, 0)), 2, 1_000, 1)
+    split = first.passed_to(boxes((0, 1, 0), (2, 4, 0), (10, 11, np.nan)), 3, 2_000, 1)
     assert split.ids[:3].tolist() == [7, 5, 8]
-    assert split.passed_to(boxes((10, 11, 0)), 1, 3_000).ids[0] == 6
-    assert split.passed_to(boxes(), 0, 50_000).passed_to(boxes((10, 11, 0)), 1, 51_000).ids[0] == 9
+    assert split.passed_to(boxes((10, 11, 0)), 1, 3_000, 1).ids[0] == 6
+    for horizon, heir in ((1, 9), (50_000, 6)):
+        later = split.passed_to(boxes(), 0, 50_000, horizon)
+        assert later.passed_to(boxes((10, 11, 0)), 1, 51_000, horizon).ids[0] == heir
 
 
 @pytest.mark.parametrize(
@@ -169,13 +171,37 @@ def test_bad_parameters_are_refused(bad):
         SubspaceParameters(**bad)
 
 
-def test_a_feature_that_is_flat_at_first_gets_units_that_fit_it_later():
-    points = np.random.default_rng(0).uniform(0, 100, (40_000, 3))
-    points[10_000::8, :2] = 40 + points[10_000::8, :2] / 50
-    points[:10_000, 0] = 0
-    model = SubspaceModel(SubspaceParameters(), ("a", "b", "c"), 40_000, {})
-    [result] = model.update(points)
-    [ranges] = [
-        cluster.ranges for cluster in result.clusters if cluster.ranges.keys() == {"a", "b"} and cluster.mean["a"] > 1
-    ]
-    assert 37 < ranges["a"][0] <= 40.5 and 41.5 <= ranges["a"][1] < 45
+def flat(column):
+    column[:10_000] = 0
+
+
+def flat_but_for_one(column):
+    column[:10_000], column[77] = 0, 1e9
+
+
+def two_values_in_an_epoch(column):
+    column[:12_498], column[12_498:12_500] = np.nan, (50, 50.001)
+
+
+def in_other_units(column):
+    column[:10_000] /= 1000
+
+
+@pytest.mark.parametrize("spoil", [flat, flat_but_for_one, two_values_in_an_epoch, in_other_units])
+def test_units_that_later_values_refute_are_replaced(spoil):
+    points = np.random.default_rng(0).uniform(0, 100, (60_000, 3))
+    points[::8, :2] = 40 + points[::8, :2] / 50
+    spoil(points[:, 0])
+    [cluster] = answer(points).clusters
+    assert cluster.ranges.keys() == {"a", "b"}
+    assert 37 < cluster.ranges["a"][0] <= 40.5 and 41.5 <= cluster.ranges["a"][1] < 45
+
+
+def test_a_quiet_spell_or_given_bounds_leave_the_units_alone():
+    points = planted(np.random.default_rng(0), 120_000, 2, [STEADY], [0.3])
+    points[60_000:90_000, 0] /= 1000
+    model, bounded = unbounded(2, 10_000), unbounded(2, 10_000, {"a": (0, 1e6)})
+    results = model.update(points)
+    assert results[0].clusters[0].ranges in [cluster.ranges for cluster in results[-1].clusters]
+    bounded.update(points)
+    assert bounded.current()[1].ranges[0].tolist() == [0, 1e6]

@@ -10,7 +10,7 @@ from gridmedian.hotspots.scan import TICKS
 from gridmedian.hotspots.settings import HotspotParameters
 
 # Log-likelihood ratios, tuned on the earthquakes and pickups of benchmarks/hotspots.py.
-_TO_START = 36.0
+_TO_START = 37.0
 _SHARE_TO_LOOK, _SHARE_TO_BELONG = 0.5, 0.2
 MAX_PATCHES = 32
 

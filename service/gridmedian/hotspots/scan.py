@@ -35,9 +35,9 @@ class Test(NamedTuple):
     """Evidence is a log-likelihood ratio."""
 
     to_start: float
-    """What a box needs to start a spot: over the recent span, or over its last few ticks."""
+    """What a box needs to start a spot: with its neighbours, or in its last few ticks."""
     to_look: float
-    """What it needs over the whole span for those ticks to be looked at."""
+    """What it needs by itself for those to be looked at."""
     to_belong: float
     """What a box needs to join a spot, or to keep one going."""
     grain: float
@@ -98,10 +98,10 @@ def _usual(tallies: Floats, row: int, norm: Norm) -> float:
 
 
 @byte_step
-def _rate(tallies: Floats, row: int, norm: Norm) -> float:
-    """What to expect per unit of a box's baseline. It rises with the rest of the stream, and does not fall with it."""
-    rest = (norm.recent - tallies[row, RECENT]) / (norm.baseline - tallies[row, BASELINE])
-    return float(max(norm.steady_rate, rest))
+def _expected(tallies: Floats, row: int, norm: Norm) -> float:
+    """In the recent span. It rises with the rest of the stream, and does not fall with it."""
+    rest_rate = (norm.recent - tallies[row, RECENT]) / (norm.baseline - tallies[row, BASELINE])
+    return float(max(norm.steady_rate, rest_rate) * _usual(tallies, row, norm))
 
 
 @byte_step
@@ -139,7 +139,7 @@ def _evidence(tallies: Floats, row: int, norm: Norm, least: float) -> float:
     """That a box is hot. Below `least` it may be given as 0."""
     if not _may_reach(tallies, row, norm, least) or tallies[row, BASELINE] >= _MOST_SHARE * norm.baseline:
         return 0.0
-    expected = _rate(tallies, row, norm) * _usual(tallies, row, norm)
+    expected = _expected(tallies, row, norm)
     return _surprise(tallies[row, RECENT], tallies[row, SQUARES], expected, _variance(tallies, row, norm))
 
 
@@ -151,13 +151,9 @@ def _lies_in(nodes: Records, node: int, box: int) -> bool:
 
 
 @byte_step
-def _can_start(board: Board, entries: Entries, cursor: Cursor, box: int, test: Test) -> bool:
+def _onset_evidence(board: Board, entries: Entries, cursor: Cursor, box: int, norm: Norm) -> float:
     """A box's tuples are the more surprising if they all came just now, unless the rest of the stream's did too."""
-    tallies, row, norm = board.tallies, unsigned(box), _norm(board.tallies, test, cursor.now)
-    evidence = _evidence(tallies, row, norm, test.to_look)
-    if not test.to_look <= evidence < test.to_start:
-        return evidence >= test.to_start
-    weight, squares, elsewhere = 0.0, 0.0, 0.0
+    tallies, row, weight, squares, elsewhere = board.tallies, unsigned(box), 0.0, 0.0, 0.0
     for i in range(cursor.arrived - 1, cursor.expired - 1, -1):
         place = entries.order[i]
         if entries.ticks[place] < cursor.now - _ONSET_TICKS:
@@ -169,8 +165,54 @@ def _can_start(board: Board, entries: Entries, cursor: Cursor, box: int, test: T
         else:
             elsewhere += entries.cells[place, 0]
     share = max(_ONSET_TICKS / TICKS, elsewhere / (norm.recent - tallies[row, RECENT]) if elsewhere else 0.0)
-    expected = share * _rate(tallies, row, norm) * _usual(tallies, row, norm)
-    return _surprise(weight, squares, expected, _variance(tallies, row, norm)) >= test.to_start
+    return _surprise(weight, squares, share * _expected(tallies, row, norm), _variance(tallies, row, norm))
+
+
+@byte_step
+def _hottest_towards(board: Board, node: int, cell: Floats, norm: Norm, least: float) -> int:
+    """Of the watched boxes on the way down from this node towards the cell. NONE if none has `least`."""
+    nodes, hottest = board.nodes, NONE
+    while True:
+        child = nodes[node].child
+        if (child == node or nodes[child].above == node) and not board.is_taken[node]:
+            evidence = _evidence(board.tallies, unsigned(node), norm, least)
+            if evidence >= least:
+                hottest, least = node, evidence
+        if child == node:
+            return hottest
+        node = child + (cell[1 + nodes[node].axis] >= nodes[node].cut)
+
+
+@byte_step
+def _joint_evidence(board: Board, cell: Floats, box: int, norm: Norm, test: Test) -> float:
+    """Of a box with its hot neighbours next to this cell, since a cut may run through a crowd."""
+    nodes, tallies, row, node, faces = board.nodes, board.tallies, unsigned(box), box, 0
+    weight, squares, expected = tallies[row, RECENT], tallies[row, SQUARES], _expected(tallies, row, norm)
+    while node != ROOT:
+        parent = nodes[nodes[node].parent]
+        is_above = node != parent.child
+        face = 1 << (2 * parent.axis + is_above)
+        if parent.fence == NONE and not faces & face:
+            faces |= face
+            other = _hottest_towards(board, parent.child + (not is_above), cell, norm, test.to_belong)
+            if other != NONE:
+                weight, squares = weight + tallies[other, RECENT], squares + tallies[other, SQUARES]
+                expected += _expected(tallies, unsigned(other), norm)
+        node = nodes[node].parent
+    return _surprise(weight, squares, expected, _variance(tallies, row, norm))
+
+
+@byte_step
+def _can_start(board: Board, entries: Entries, cursor: Cursor, box: int, test: Test) -> bool:
+    norm = _norm(board.tallies, test, cursor.now)
+    if _evidence(board.tallies, unsigned(box), norm, test.to_look) < test.to_look:
+        return False
+    latest = cursor.arrived - 1
+    while latest > cursor.expired and not _lies_in(board.nodes, entries.leaves[entries.order[latest]], box):
+        latest -= 1
+    if _joint_evidence(board, entries.cells[entries.order[latest]], box, norm, test) >= test.to_start:
+        return True
+    return _onset_evidence(board, entries, cursor, box, norm) >= test.to_start
 
 
 @byte_step
@@ -322,7 +364,7 @@ def pick_patches(board: Board, entries: Entries, cursor: Cursor, test: Test) -> 
                 break
             patch, row = picked[count], unsigned(best)
             patch.node, patch.can_start = best, _can_start(board, entries, cursor, best, test)
-            patch.expected = _rate(tallies, row, norm) * _usual(tallies, row, norm)
+            patch.expected = _expected(tallies, row, norm)
             _take(board, patches, best, count)
             count += 1
     return picked[:count], patches

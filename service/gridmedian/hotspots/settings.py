@@ -4,8 +4,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from gridmedian.spans import Duration, Span
-from gridmedian.zones import DAY
+from gridmedian.spans import Duration, parse_span
 
 MAX_HOTSPOT_FEATURES = 3
 LEAST_CELLS = 16
@@ -16,11 +15,9 @@ _LEAST_BASELINE_IN_RECENTS = 4
 class HotspotParameters(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
-    recent: Duration = Field(
-        Span(DAY // 24, timed=True), description="The span of event time in which activity is counted."
-    )
+    recent: Duration = Field(parse_span("1h"), description="The span of event time in which activity is counted.")
     baseline: Duration = Field(
-        Span(14 * DAY, timed=True), description="The span before that, which shows what is usual for each place."
+        parse_span("14d"), description="The span before that, which shows what is usual for each place."
     )
     sensitivity: float = Field(
         1, ge=0.1, le=3, description="Higher finds weaker spots, sooner, and raises more alerts. 2 halves the evidence."

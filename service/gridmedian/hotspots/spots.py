@@ -13,7 +13,7 @@ _REACH_IN_DEVIATIONS, _OVERHANG_IN_DEVIATIONS = 2.5, 0.3
 # Tuples on a few exact points have no deviation. Within its box, a patch reaches this share of the stream's width.
 _LEAST_REACH = 0.02
 _SHARE_IN_RADIUS = 0.9
-_MEDIAN_STEPS = 12
+_MEDIAN_STEPS, _NEGLIGIBLE = 12, 1e-9
 
 
 class Extent(msgspec.Struct, frozen=True):
@@ -107,14 +107,15 @@ def extent_of(cells: Floats, scale: Floats, tick: int) -> Extent:
 def _median(cells: Floats, scale: Floats) -> tuple[Floats, Floats]:
     """By Weiszfeld's steps. Also each cell's root mean square distance from it, in the input's units."""
     n, d = len(cells), len(scale)
-    position, pulls, distances = cells[0, 1 : 1 + d].copy(), cells[:, 0].copy(), np.empty(n)
+    position, pulls, distances = np.empty(d), cells[:, 0].copy(), np.empty(n)
     for _ in range(_MEDIAN_STEPS):
-        total = pulls.sum()
+        anchor, total = cells[pulls.argmax(), 1 : 1 + d], pulls.sum()
         for j in range(d):
             shift = 0.0
             for i in range(n):
-                shift += pulls[i] / total * (cells[i, 1 + j] - position[j])
-            position[j] += shift
+                shift += pulls[i] / total * (cells[i, 1 + j] - anchor[j])
+            # A median on a busy point is that point, to the last digit.
+            position[j] = anchor[j] + shift if abs(shift) > _NEGLIGIBLE * scale[j] else anchor[j]
         for i in range(n):
             scaled, plain = 1e-24, 0.0
             for j in range(d):

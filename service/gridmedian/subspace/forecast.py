@@ -14,6 +14,10 @@ from gridmedian.arrays import Floats
 
 VELOCITY_HALF_LIFE = 5_000
 MARGIN_DEVIATIONS = 3
+# Of a normal variable, in deviations.
+_MEDIAN_DISTANCE = 0.6745
+# Tuned on the real sets of benchmarks/subspace_data.py, for over half of the announcements to come true.
+_USUAL_SWING, _DISTRUST = 1.25, 1.7
 
 
 class Decay(NamedTuple):
@@ -60,6 +64,16 @@ class Forecaster:
         """How far the velocity of a steady cell at the threshold may stray by chance."""
         effective_rows = weights.fast**2 / weights.fast_squared
         return MARGIN_DEVIATIONS * math.sqrt(min_support * (1 - min_support) / effective_rows)
+
+    def trusted_rows(self, weights: Weights, totals: Floats, fast_totals: Floats) -> float:
+        """How far ahead a velocity can be expected to hold, given these of the dense units.
+
+        In a real stream velocities swing far more than chance would make them, and swing back.
+        """
+        support, velocity = totals / weights.slow, fast_totals / weights.fast
+        chance = np.sqrt(support * weights.fast_squared) / weights.fast
+        swing = np.median(np.abs(velocity - support) / chance) / _MEDIAN_DISTANCE if len(support) else 1.0
+        return float(self.horizon / max(swing / _USUAL_SWING, 1.0) ** _DISTRUST)
 
     def future_share(self, weights: Weights) -> float:
         """The part of the weight at the horizon that is yet to come: the forecast is s + this × (r − s)."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from gridmedian.arrays import Floats, Ints
 
-# A region near the threshold comes and goes. It keeps its id if it is back within this many rows.
-REMEMBERED_ROWS = 20_000
+# A region near the threshold comes and goes. It keeps its id if it is back within this many rows, or the horizon.
+_LEAST_REMEMBERED_ROWS = 20_000
 _MOST_REMEMBERED = 2_000
 
 
@@ -24,7 +24,7 @@ class Identities(NamedTuple):
     def empty(cls, features: int, first_id: int) -> Self:
         return cls(np.empty(0, np.int64), np.empty((0, 2, features)), np.empty(0, np.int64), first_id)
 
-    def passed_to(self, boxes: Floats, clusters: int, rows: int) -> "Identities":
+    def passed_to(self, boxes: Floats, clusters: int, rows: int, horizon: int) -> "Identities":
         """Each box takes the id of the earlier box in its subspace that it overlaps most, or else a new one.
 
         The first `clusters` boxes choose before the rest.
@@ -45,7 +45,7 @@ class Identities(NamedTuple):
                 taken.add(earlier)
         fresh = iter(range(self.next_id, self.next_id + len(boxes) + 1))
         ids = [heirs[box] if box in heirs else next(fresh) for box in range(len(boxes))]
-        absent = ~np.isin(self.ids, ids) & (rows - self.last_seen < REMEMBERED_ROWS)
+        absent = ~np.isin(self.ids, ids) & (rows - self.last_seen <= max(_LEAST_REMEMBERED_ROWS, horizon))
         kept = np.flatnonzero(absent)[: _MOST_REMEMBERED - len(ids)]
         return Identities(
             np.concatenate([np.array(ids, np.int64), self.ids[kept]]),

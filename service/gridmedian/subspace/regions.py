@@ -63,7 +63,11 @@ def find_regions(tree: Tree, features: int, limit: int) -> tuple[Regions, Region
     rising = np.isfinite(arrival)
     seeds = maximal_units(tree, dense | rising) if rising.any() else np.empty(0, np.int64)
     clusters = _connect(tree.nodes, dense, maximal_units(tree, dense), features)
-    emerging = _connect(tree.nodes, rising, seeds[rising[seeds]], features)
+    trusted = tree.forecaster.trusted_rows(tree.weights, tree.nodes["total"][dense], tree.nodes["fast_total"][dense])
+    members, labels = _connect(tree.nodes, dense | rising, seeds[arrival[seeds] <= trusted], features)
+    # Units that rise beside dense ones will widen a cluster, and make no new one.
+    is_new = np.bincount(labels, dense[members])[labels] == 0
+    emerging = members[is_new], np.unique(labels[is_new], return_inverse=True)[1]
     return (
         _regions(tree, *clusters, _lifts(tree, *clusters, "total", features), arrival, features, limit),
         _regions(tree, *emerging, _lifts(tree, *emerging, "fast_total", features), arrival, features, limit),

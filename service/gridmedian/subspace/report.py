@@ -35,7 +35,7 @@ def report(tree: Tree, lattice: Lattice, names: tuple[str, ...], earlier: Identi
     feature_bytes = np.array([3 * len(json.dumps(name)) + _FEATURE_BYTES for name in names])
     dense_boxes, rising_boxes = (_boxes(regions, lattice, feature_bytes) for regions in (dense, rising))
     count = len(dense_boxes)
-    identities = earlier.passed_to(np.concatenate([dense_boxes, rising_boxes]), count, rows)
+    identities = earlier.passed_to(np.concatenate([dense_boxes, rising_boxes]), count, rows, tree.parameters.horizon)
     clusters = _entries(dense, dense_boxes, identities.ids[:count], lattice, names)
     emerging = _entries(rising, rising_boxes, identities.ids[count:], lattice, names)
     return Report(
