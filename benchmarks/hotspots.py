@@ -12,7 +12,8 @@ from river.cluster import DBSTREAM, DenStream
 from benchmarks import hotspot_proofs as proofs
 from benchmarks.common import best_seconds, print_table
 
-PEER_TUPLES = 20_000
+PEER_TUPLES = 10_000
+NEVER = 2**62
 KILOMETRES_A_DEGREE = 111.2
 
 
@@ -31,12 +32,15 @@ def peers(radius, tuples_in_recent):
     }
 
 
-def peer_rate(model, points):
-    """Of learning alone, from dicts that are ready. They are never asked for their clusters."""
+def peer_rate(model, points, times, recent):
+    """From dicts that are ready. It is asked for its clusters only once in each recent span."""
     kilometres = points[:PEER_TUPLES] * KILOMETRES_A_DEGREE * [1, np.cos(np.radians(points[0, 0]))]
+    new_spans = np.diff(times // recent, prepend=times[0] // recent)[:PEER_TUPLES].tolist()
     rows, started = [dict(enumerate(row)) for row in kilometres.tolist()], time.perf_counter()
-    for row in rows:
+    for row, is_new_span in zip(rows, new_spans, strict=False):
         model.learn_one(row)
+        if is_new_span:
+            model.predict_one(row)
     return len(rows) / (time.perf_counter() - started)
 
 
@@ -49,7 +53,10 @@ def rates():
     ):
         rate = len(times) / best_seconds(partial(proofs.run, points, times, **settings), 5)
         in_recent = len(times) * recent * proofs.MINUTE / (times[-1] - times[0])
-        ratios = {f"× {peer}": rate / peer_rate(model, points) for peer, model in peers(radius, in_recent).items()}
+        ratios = {}
+        for asked, span in (("", recent * proofs.MINUTE), (", never asked", NEVER)):
+            for peer, model in peers(radius, in_recent).items():
+                ratios[f"× {peer}{asked}"] = rate / peer_rate(model, points, times, span)
         rows.append({"stream": name, "M tuples/s (target 5)": rate / 1e6, **ratios})
     print_table("In the library, with geo (target: 20× each peer)", rows)
 

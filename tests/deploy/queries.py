@@ -12,7 +12,8 @@ _CHOICES = {"job": "gridmedian", "key": "", "x": "lon", "y": "lat", "__rate_inte
 
 
 def expand(expression):
-    return re.sub(r"\$([a-z_]+)", lambda found: _CHOICES[found[1]], expression)
+    choices = _CHOICES | {"job": "hotspots"} if "gridmedian_hotspot" in expression else _CHOICES
+    return re.sub(r"\$([a-z_]+)", lambda found: choices[found[1]], expression)
 
 
 def has_data(target, series):

@@ -17,10 +17,11 @@ from prometheus_client import CollectorRegistry
 
 from gridmedian.monitoring.health import Health, serve
 from tests.apicurio import Apicurio
-from tests.broker import LocalKafka, free_ports
+from tests.broker import LocalKafka, create_topic, free_ports
 from tests.conftest import enter_or_skip
 from tests.deploy.queries import BOARDS, TARGETS, expand, without_data
 from tests.deploy.tools import DEPLOY, ROOT, background, need, run
+from tests.hotspots import cities
 from tests.service.harness import wait_for
 
 
@@ -56,16 +57,30 @@ def _kafka(service):
     return broker, move
 
 
-def _prometheus(service, folder, port, targets):
+def _prometheus(service, folder, port, targets, hotspot_target):
     config = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
     [job] = config["scrape_configs"]
     del job["dns_sd_configs"]
     job["static_configs"] = [{"targets": targets}]
+    config["scrape_configs"].append({"job_name": "hotspots", "static_configs": [{"targets": [hotspot_target]}]})
     config["global"] = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
     config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     flags = [re.sub(r"=(/etc)?/prometheus", f"={folder}", flag) for flag in service["command"]]
     return background("prometheus", *flags, f"--web.listen-address=127.0.0.1:{port}", "--log.level=error")
+
+
+def _hotspots(brokers, port):
+    """The storms' replay has no use for that engine, so a second service has a crowd for the panels to show."""
+    points, times = cities.merged(cities.steady(21), cities.crowd((70, 80), 20.5))
+    producer = Producer({"bootstrap.servers": brokers})
+    topic = create_topic(brokers, 1)
+    for (lat, lon), time in zip((points / 2).tolist(), times.tolist(), strict=True):
+        producer.produce(topic, json.dumps({"lat": lat, "lon": lon, "time": time}))
+    assert producer.flush(60) == 0
+    flags = f"--brokers {brokers} --name spots --input-topic {topic} --metrics-port {port} --format json"
+    flags += " --engines hotspots --geo lat,lon --time time"
+    return background(sys.executable, "-m", "gridmedian", "run", *flags.split())
 
 
 @pytest.fixture(scope="module")
@@ -95,13 +110,16 @@ def stack(services, tmp_path_factory):
             assert all(process.poll() is None for process in processes), "a part of the stack has ended"
             return True
 
-        processes, (port, *ports) = [], free_ports(1 + services["gridmedian"]["deploy"]["replicas"])
+        processes, (port, hotspot_port, *ports) = [], free_ports(2 + services["gridmedian"]["deploy"]["replicas"])
         targets = [f"127.0.0.1:{own}" for own in ports]
-        processes.append(stack.enter_context(_prometheus(services["prometheus"], folder, port, targets)))
+        processes.append(
+            stack.enter_context(_prometheus(services["prometheus"], folder, port, targets, f"127.0.0.1:{hotspot_port}"))
+        )
         for own in ports:
             start("gridmedian", f"--metrics-port={own}")
         wait_for(lambda: check() and all(_probe(own) == 0 for own in ports), "healthy replicas")
         start("feeder", "--rate=1000")
+        processes.append(stack.enter_context(_hotspots(broker.address, hotspot_port)))
         client = stack.enter_context(httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False))
         wait_for(partial(_is_ready, client), "Prometheus")
 

@@ -93,7 +93,8 @@ def test_a_ring_ends_up_as_one_spot_with_its_shape():
 def test_of_two_that_meet_the_older_goes_on():
     bridge = crowd((70, 80), 50.5, 400, spread=(5, 0.5))
     events = watch(*merged(steady(), crowd((62, 80), 50), crowd((78, 80), 50.2), bridge))
-    assert [(event.id, event.merged_into) for event in events if event.event == "ended"] == [(1, 0), (0, None)]
+    ends = {event.id: event.merged_into for event in events if event.event == "ended"}
+    assert (ends[0], ends[1]) == (None, 0) and ends.keys() == {spot.id for spot in starts(events)}
 
 
 def test_a_moving_crowd_keeps_its_id():
@@ -109,7 +110,7 @@ def test_a_lasting_change_becomes_the_baseline():
 
 
 def test_sensitivity_trades_alerts_for_weaker_spots():
-    crowds = [crowd((10 + 10 * n, 85), 30 + 3 * n, 3 + 2 * n, seed=n) for n in range(8)]
+    crowds = [crowd((10 + 10 * n, 85), 30 + 3 * n, 5 + 6 * n, seed=n) for n in range(8)]
     found = [len(starts(watch(*merged(steady(), *crowds), sensitivity=own))) for own in (0.3, 1, 2)]
     assert found[0] < found[1] < found[2] <= 8
 

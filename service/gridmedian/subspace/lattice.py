@@ -1,5 +1,6 @@
 """Each feature's units: from its first values unless later ones refute them. They go on past its range."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -59,12 +60,14 @@ class Lattice:
         once an epoch outweighs its credit. Values that hardly vary say nothing of a range.
         """
         ranges, credit, changed = self.ranges.copy(), self.credit.copy(), []
-        counts, spans = _survey(points)
-        for feature in np.flatnonzero((counts > 0) & (credit < np.inf)).tolist():
-            count, share = counts[feature], spans[feature] / (ranges[feature, 1] - ranges[feature, 0])
+        for feature in np.flatnonzero(credit < np.inf).tolist():
+            values = np.sort(points[:, feature])
+            if not (count := int(values.searchsorted(np.nan))):
+                continue
+            low, high = _bulk(values[:count])
+            share = (high - low) / (ranges[feature, 1] - ranges[feature, 0])
             if np.isnan(share) or (share > 0 and count > credit[feature] * _MUCH_MORE):
-                values = np.sort(points[~np.isnan(points[:, feature]), feature])
-                ranges[feature], credit[feature] = self._range_of(values), count if spans[feature] else 0.0
+                ranges[feature], credit[feature] = self._range_of(values[:count]), count if low < high else 0.0
                 changed.append(feature)
             elif _SQUEEZED < share < _SCATTERED:
                 credit[feature] = min(credit[feature] + count, _MOST_CREDIT)
@@ -74,8 +77,7 @@ class Lattice:
 
     def _range_of(self, ordered: Floats) -> tuple[float, float]:
         """Least and greatest, but for wild values that would squeeze the rest into one unit."""
-        tail = int(np.ceil(_TAIL * (len(ordered) - 1)))
-        low, high = ordered[tail], ordered[-1 - tail]
+        low, high = _bulk(ordered)
         if low < high:
             ordered = ordered[(ordered >= low - (high - low)) & (ordered <= high + (high - low))]
         if ordered[0] < ordered[-1]:
@@ -101,13 +103,10 @@ class Lattice:
         return widths
 
 
-def _survey(points: Floats) -> tuple[Ints, Floats]:
-    """How many values each feature has, and how far they spread without the most extreme."""
-    counts, ordered = len(points) - np.isnan(points).sum(axis=0), np.sort(points.T, axis=1)
-    if not len(points):
-        return counts, np.zeros(len(counts))
-    tails, features = np.ceil(_TAIL * (counts - 1)).astype(np.int64), np.arange(len(counts))
-    return counts, np.fmax(ordered[features, counts - 1 - tails] - ordered[features, tails], 0.0)
+def _bulk(ordered: Floats) -> tuple[float, float]:
+    """The ends of the values without the most extreme."""
+    tail = math.ceil(_TAIL * (len(ordered) - 1))
+    return ordered[tail], ordered[-1 - tail]
 
 
 @kernel
