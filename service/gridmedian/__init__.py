@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gridmedian.egress.frames import to_frame
     from gridmedian.errors import GridmedianError
     from gridmedian.hotspots.result import Hotspot
     from gridmedian.kmedian.result import Result
@@ -12,7 +13,16 @@ if TYPE_CHECKING:
     from gridmedian.library.kmedian import StreamingKMedian
     from gridmedian.library.subspace import SubspaceMonitor
 
-__all__ = ["GridmedianError", "Hotspot", "HotspotMonitor", "Result", "Solver", "StreamingKMedian", "SubspaceMonitor"]
+__all__ = [
+    "GridmedianError",
+    "Hotspot",
+    "HotspotMonitor",
+    "Result",
+    "Solver",
+    "StreamingKMedian",
+    "SubspaceMonitor",
+    "to_frame",
+]
 
 # Imported on first use, so that the command line starts without numba.
 _MODULES = {
@@ -23,6 +33,7 @@ _MODULES = {
     "Solver": "kmedian.solver",
     "StreamingKMedian": "library.kmedian",
     "SubspaceMonitor": "library.subspace",
+    "to_frame": "egress.frames",
 }
 
 

@@ -2,7 +2,15 @@
 
 
 class GridmedianError(Exception):
-    """The message names the cause and, where there is one, the fix."""
+    """The message names the cause and, where there is one, the fix.
+
+    >>> from gridmedian import StreamingKMedian
+    >>> try:
+    ...     StreamingKMedian(k=0)
+    ... except GridmedianError as error:
+    ...     print(error)
+    k: must be auto, or a whole number from 1 to 1000
+    """
 
 
 class SettingsError(GridmedianError, ValueError):

@@ -56,7 +56,7 @@ def _warm_up_hotspots(is_geo: bool) -> None:
     """A crowd comes and goes."""
     names, rows = ("a", "b"), np.arange(_ROWS)
     points = np.random.default_rng(0).normal(size=(_ROWS, len(names)))
-    points[2000:2050] = 5.0
+    points[2000:2050], points[2010:2040:3] = 5.0, 6.0
     job = Job(
         StreamParameters(geo=names if is_geo else ()), hotspots=HotspotParameters.model_validate({"recent": "5s"})
     )

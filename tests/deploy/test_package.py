@@ -51,4 +51,4 @@ def test_it_runs_with_no_home_and_no_folder_for_its_cache(tmp_path):
         module.with_name("__pycache__").touch()
     script = "from gridmedian.grid import geo; import numpy; print(geo.__file__, geo.to_degrees(numpy.eye(3))[2, 0])"
     printed = run(sys.executable, "-c", script, cwd=tmp_path, env={"HOME": os.devnull})
-    assert printed.split() == [str(tmp_path / "gridmedian" / "kmedian" / "geo.py"), "90.0"]
+    assert printed.split() == [str(tmp_path / "gridmedian" / "grid" / "geo.py"), "90.0"]

@@ -13,7 +13,7 @@ def steady(hours=60, per_hour=300, seed=0, start=0):
     """Half of it is downtown, about (30, 30)."""
     rng, count = np.random.default_rng(seed), int(hours * per_hour)
     points = np.where(rng.random((count, 1)) < 0.5, rng.normal(30, 4, (count, 2)), rng.uniform(0, 100, (count, 2)))
-    return points, T0 + start * HOUR + np.sort(rng.integers(hours * HOUR, size=count))
+    return points, T0 + start * HOUR + np.sort(rng.integers(int(hours * HOUR), size=count))
 
 
 def crowd(place, hour, count=100, minutes=15, spread=0.5, seed=1):

@@ -78,6 +78,32 @@ def test_a_huge_spot_does_not_hide_a_small_one():
     assert [place_of(spot).round(-1).tolist() for spot in starts(events)] == [[80, 20], [20, 80]]
 
 
+@pytest.mark.parametrize("second", [80, 600])
+def test_two_crowds_in_one_empty_region_are_two_spots(second):
+    first = crowd((500, 500), 48, 2000, 240, spread=0.01)
+    events = watch(*merged(steady(), first, crowd((520, 490), 50, second, spread=0.01, seed=2)))
+    assert [place_of(spot).round().tolist() for spot in starts(events)] == [[500, 500], [520, 490]]
+    assert starts(events)[1].time < T0 + 50 * HOUR + 15 * MINUTE and max(event.radius for event in events) < 0.1
+
+
+def test_two_that_begin_together_in_one_empty_region_are_told_apart():
+    events = watch(*merged(steady(), crowd((500, 500), 50, spread=0.01), crowd((520, 490), 50, spread=0.01, seed=2)))
+    ends = [place_of(event).round().tolist() for event in events if event.event == "ended"]
+    assert sorted(ends) == [[500, 500], [520, 490]]
+
+
+def test_one_heavy_tuple_elsewhere_ends_no_spot():
+    points, times = merged(steady(), crowd((70, 80), 50, 600, 180), ([[10, 10]], [T0 + 51 * HOUR]))
+    events = watch(points, times, np.where((points == 10).all(axis=1), 1e5, 1))
+    assert len(starts(events)) == 1 and events[-1].time > T0 + 53 * HOUR
+
+
+@pytest.mark.parametrize("days", [1, 30])
+def test_one_early_stray_does_not_make_the_start_look_old(days):
+    later = steady(10, seed=1, start=2)
+    assert watch(*merged(steady(12), (later[0] + 200, later[1]), ([[5, 5]], [T0 - days * 24 * HOUR]))) == []
+
+
 def test_a_ring_ends_up_as_one_spot_with_its_shape():
     angles = np.random.default_rng(0).uniform(0, 2 * np.pi, 3000)
     noise, times = crowd((70, 70), 50, 3000, 40, spread=0.3)

@@ -1,5 +1,6 @@
 """Hot spots under batching, restarts, disorder, wrong clocks, many keys and little memory."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -138,3 +139,19 @@ def test_a_retired_key_ends_its_spot_and_never_reuses_its_id():
     events += monitor.update(np.zeros((25_000, 2)), time=now, key="b")
     events += monitor.update(own[0], time=own[1] + 31 * HOUR, key="a") + monitor.flush()
     assert [(e.event, e.id) for e in events if e.event != "updated"] == [("started", 0), ("ended", 0), ("started", 1)]
+
+
+def test_a_spot_ends_after_it_starts_though_the_clock_went_back_between():
+    points, times = merged(steady(120), crowd((70, 80), 50, 3000, 360))
+    first = times.searchsorted(T0 + 52 * HOUR)
+    times[first : first + 3000] += 72 * HOUR
+    with warnings.catch_warnings(action="ignore"):
+        events = HotspotMonitor(**SETTINGS).update(points, time=times)
+    lives = {spot.id: [event.event for event in events if event.id == spot.id] for spot in starts(events)}
+    assert len(lives) > 1 and {(life[0], life[-1]) for life in lives.values()} == {("started", "ended")}
+
+
+def test_tuples_that_wait_for_many_ticks_stay_within_the_budget_too():
+    points, times = steady(0.02, 15_000_000)
+    monitor = HotspotMonitor(features="x,y", recent="10s", baseline="1m", hotspot_cells=256)
+    assert monitor.update(points, time=times) == [] and monitor.nbytes < 256 * 12_000

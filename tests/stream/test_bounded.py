@@ -54,8 +54,9 @@ def test_a_restart_after_any_piece_changes_nothing(name):
         remaining = outputs[-1].remaining
         topic.update([*ledger.write(pipeline.changes()), ledger.manifest()])
         ledger = Ledger()
-        pipeline = Pipeline.restore(job, ledger.read({key: value for key, value in topic.items() if value}))
-        pipeline.note_stored()
+        pipeline = Pipeline.restore(
+            job, ledger.read({key: value for key, value in topic.items() if value}), is_stored=True
+        )
     assert everything(outputs) == whole
     assert max(len(out.results["kmedian"]) for out in outputs) <= 3 + (0 if job.timed else 7)
 

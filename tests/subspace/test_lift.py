@@ -60,3 +60,24 @@ def test_real_data_comes_true_and_shuffled_data_has_nothing(name, half_life):
     found = proofs.surprises(matrix(subspace_data.real_set(name)), half_life)
     assert found["clusters"] >= 40 and found["most when shuffled"] == 0
     assert found["announced"] >= 5 and found["came true"] >= 0.5
+
+
+def test_a_chance_unit_in_more_features_does_not_hide_a_cluster_in_a_small_file():
+    for seed in range(10):
+        points = noise(np.random.default_rng(seed), 300, 4)
+        points[::3, :2] = 41, 7
+        [result] = model_for(4, 300, units=10, min_support=0.05).update(points)
+        assert any({"d0", "d1"} <= cluster.ranges.keys() for cluster in result.clusters)
+
+
+def test_a_spike_is_found_among_common_units_that_touch_it():
+    points = np.random.default_rng(0).integers(5, size=(20_000, 2)) * 20.0 + 10
+    points[::5] = 50
+    [cluster] = model_for(2, units=5).update(points)[-1].clusters
+    assert cluster.ranges == {"d0": (40, 60), "d1": (40, 60)}
+
+
+def test_features_that_are_missing_together_are_not_dependent_for_that():
+    points = np.random.default_rng(0).integers(3, size=(30_000, 4)) * 20.0
+    points[::2, :2] = np.nan
+    assert model_for(4).update(points)[-1].clusters == ()

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from gridmedian.cli.file_job import check_targets, open_rows, run_job, with_default_geo
+from gridmedian.cli.file_job import open_file, with_default_geo
 from gridmedian.egress.score_file import ScoreFile
 from gridmedian.job import Job
 from gridmedian.settings import Settings
@@ -11,14 +11,13 @@ from gridmedian.settings import Settings
 def run(settings: Settings, arguments: Namespace) -> None:
     settings = with_default_geo(settings, arguments.file)
     job, picture = Job(settings, settings, scoring=arguments.scores is not None), None
-    rows = open_rows(job, settings, arguments)
-    check_targets(arguments.file, arguments.scores, arguments.plot)
+    file_run = open_file(job, settings, arguments)
     if arguments.plot:
         from gridmedian.egress.center_picture import CenterPicture
 
-        picture = CenterPicture(arguments.plot, bool(settings.geo))
+        picture = CenterPicture(arguments.plot, job)
     if not arguments.scores:
-        run_job(job, rows, arguments, picture)
+        file_run.show(arguments, picture)
         return
     with ScoreFile(arguments.scores) as scores:
-        run_job(job, rows, arguments, picture, lambda out: scores.write(out.scores) if out.scores else None)
+        file_run.show(arguments, picture, lambda out: scores.write(out.scores) if out.scores else None)

@@ -59,7 +59,6 @@ class EmbeddedCluster(Cluster):
 def run(_: Settings, arguments: Namespace) -> None:
     if not arguments.seconds > 0:
         raise SettingsError("--seconds must be above zero")
-    picture = CenterPicture(arguments.plot, is_geo=True)
     broker = Producer({"test.mock.num.brokers": 1, "log_level": 0})
     [address] = broker.list_topics(timeout=5).brokers.values()
     quiet = f"{round(1000 + 3000 * arguments.seconds / _SLICES)}ms"
@@ -67,6 +66,7 @@ def run(_: Settings, arguments: Namespace) -> None:
         _SETTINGS | {"brokers": f"{address.host}:{address.port}", "preview_after": quiet}
     )
     job, cluster = service_job(settings), EmbeddedCluster(settings, broker)
+    picture = CenterPicture(arguments.plot, job)
     storms = picture.add_tuples(concatenate([part.batch for part in read_file(str(STORMS), job.fields, settings)]))
     remark(f"{len(storms):,} Atlantic storm positions, 1975 to 2022 (NOAA National Hurricane Center, HURDAT2).")
     remark("Each year: five centers for the last five years, through Kafka's protocol. Distances are in metres.")

@@ -43,6 +43,8 @@ _FILE = (
 _JSON = "--json", {"action": "store_true", "help": "print JSON, a line per result, instead of tables"}
 _PLOT = {"metavar": "FILE.png", "type": Path, "help": "draw the cells, the centers and their paths"}
 _SORT = "--sort", {"action": "store_true", "help": "sort the rows by time first, in memory"}
+_OUT = "--out", {"metavar": "FILE", "type": Path, "help": "also write flat rows, to a .csv, .parquet or .geojson file"}
+_SAVE = "--save", {"metavar": "FILE", "type": Path, "help": "save the model, for `run --seed` or the library"}
 _OWN: dict[str, list[tuple[str, dict[str, Any]]]] = {
     "produce": [
         _FILE,
@@ -63,9 +65,11 @@ _OWN: dict[str, list[tuple[str, dict[str, Any]]]] = {
         ("--scores", {"metavar": "FILE", "type": Path, "help": "score every row, into a .csv or .jsonl file"}),
         ("--plot", _PLOT),
         _SORT,
+        _OUT,
+        _SAVE,
     ],
-    "subspace": [_FILE, _JSON],
-    "hotspots": [_FILE, _JSON, ("--plot", _PLOT | {"help": "draw where and when the spots were"}), _SORT],
+    "subspace": [_FILE, _JSON, _SAVE],
+    "hotspots": [_FILE, _JSON, ("--plot", _PLOT | {"help": "draw where and when the spots were"}), _SORT, _OUT, _SAVE],
     "tune": [
         _FILE,
         _JSON,

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from gridmedian.egress.escaping import plain
 from gridmedian.egress.picture import Canvas, Picture
 from gridmedian.egress.tables import Record
+from gridmedian.job import Job
 from gridmedian.stream.engine import Key
 
 _MOST_SPOTS, _MOST_NUMBERED = 500, 12
@@ -37,13 +38,13 @@ class HotspotPicture(Picture):
         "Dots: the patches of the largest spots, which are numbered."
     )
 
-    def __init__(self, path: Path, is_geo: bool) -> None:
-        super().__init__(path, is_geo)
+    def __init__(self, path: Path, job: Job) -> None:
+        super().__init__(path, job)
         self._lives: dict[Key, dict[int, _Life]] = defaultdict(dict)
 
     def add_results(self, records: list[Record]) -> None:
         for record in records:
-            if record["key"] not in self._backdrops:
+            if record["key"] not in self._pools:
                 continue
             lives = self._lives[record["key"]]
             life = lives.setdefault(record["id"], _Life(record, record["time"]))
@@ -55,9 +56,9 @@ class HotspotPicture(Picture):
         return sorted(self._lives[key].values(), key=lambda life: -life.excess)[:_MOST_SPOTS]
 
     def _fill(self, figure: Figure) -> None:
-        lines = len(self._backdrops) or 1
+        lines = len(self._pools) or 1
         figure.set_size_inches(14, 1 + 6.5 * lines**0.75)
-        for key, (where, when) in zip(self._backdrops, figure.subplots(lines, 2, squeeze=False), strict=False):
+        for key, (where, when) in zip(self._pools, figure.subplots(lines, 2, squeeze=False), strict=False):
             lives = self._largest(key)
             where.set_title(plain(key or ""), parse_math=False)
             starts = np.array([life.peak["started"] for life in lives])
@@ -66,7 +67,8 @@ class HotspotPicture(Picture):
             _draw_times(when, lives, colours)
 
     def _draw_places(self, axes: Axes, key: Key, lives: list[_Life], colours: list[Any]) -> None:
-        canvas = Canvas(axes, self._backdrops[key], (*self._names, "count"), self._is_geo)
+        canvas = Canvas(axes, self._pools[key].backdrop(), (*self._names, "count"), bool(self._job.stream.geo))
+        canvas.draw_cells()
 
         def placed(entries: list[Record]) -> np.ndarray:
             """One feature is drawn against the count."""

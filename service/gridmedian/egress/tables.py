@@ -46,12 +46,15 @@ def format_record(record: Record, zone: str | None = None) -> str:
     return "\n".join([f"{key}{title}{'' if record['final'] else '  (not final)'}", *lines, ""])
 
 
-def _kmedian(record: Record, zone: str | None) -> tuple[str, list[str]]:
+def window_title(record: Record, zone: str | None = None) -> str:
     start, end = record["window_start"], record["window_end"]
     if record["window_unit"] == "tuples":
-        title = f"tuples {start:,} to {start + record['count']:,}"
-    else:
-        title = f"{format_time(local_time(start, zone))} to {format_time(local_time(end, zone))} {zone or ''}".rstrip()
+        return f"tuples {start:,} to {start + record['count']:,}"
+    return f"{format_time(local_time(start, zone))} to {format_time(local_time(end, zone))} {zone or ''}".rstrip()
+
+
+def _kmedian(record: Record, zone: str | None) -> tuple[str, list[str]]:
+    title = window_title(record, zone)
     ended = f"; ended: {', '.join(map(str, record['ended']))}" if record["ended"] else ""
     if not record["centers"]:
         return title, [f"  {_counted(record['count'], 'tuple')}, no centers{ended}"]
@@ -133,7 +136,7 @@ def _hotspot(record: Record, key: str, zone: str | None) -> str:
     if record["event"] != "ended":
         news = f"{number(record['count'])} within {number(record['radius'])}, against {record['expected']:.3g} expected"
     elif record["merged_into"] is None:
-        news = f"after {format_length(record['time'] - record['started'])}"
+        news = f"after {format_length(max(record['time'] - record['started'], 0))}"
     else:
         news = f"joined spot {record['merged_into']}"
     line = f"{moment}  {key}spot {record['id']} {record['event']:7}  {place}: {news}"

@@ -18,6 +18,7 @@ _NO_WEIGHTS = np.empty(0)
 
 class HotspotEngine:
     name = "hotspots"
+    has_windows = False
     pace = Pace.WATERMARK
     tuples_per_result = sys.maxsize
 

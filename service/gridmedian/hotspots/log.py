@@ -79,11 +79,17 @@ class Log:
     def count_before(self, tick: int) -> int:
         return int(np.count_nonzero(self.ticks < tick))
 
-    def pooled(self, leaves: Ints, expired: int, arrived: int) -> "Log":
-        """One cell for each leaf: in the baseline, in each slot of the recent span, and in each tick to come."""
+    def pooled(self, leaves: Ints, expired: int, arrived: int, most_waiting: int) -> "Log":
+        """One cell for each leaf: in the baseline, in each slot of the recent span, and in each tick to come.
+
+        If that leaves too many waiting, those go by slots too.
+        """
         self.sort(arrived)
-        labels, ticks, leaves = _label(self.entries, leaves, expired, arrived)
-        return Log(pool_by_label(self.cells, labels, len(ticks)), ticks, leaves)
+        for waiting_width in (1, _TICKS_PER_SLOT):
+            labels, ticks, new_leaves = _label(self.entries, leaves, expired, arrived, waiting_width)
+            if arrived == self.size or len(ticks) - labels[self.entries.order[arrived]] <= most_waiting:
+                break
+        return Log(pool_by_label(self.cells, labels, len(ticks)), ticks, new_leaves)
 
     def fade_baseline(self, factor: float) -> None:
         """Of a log that has just been pooled."""
@@ -132,7 +138,7 @@ def _append(entries: Entries, start: int, points: Floats, weights: Floats, ticks
 
 
 @kernel
-def _label(entries: Entries, leaves: Ints, expired: int, arrived: int) -> tuple[Labels, Ints, Ints]:
+def _label(entries: Entries, leaves: Ints, expired: int, arrived: int, waiting_width: int) -> tuple[Labels, Ints, Ints]:
     """Each cell's number among the pooled ones, and their ticks and leaves."""
     size, ticks, order = len(leaves), entries.ticks, entries.order
     labels, new_ticks, new_leaves = np.empty(size, np.uint32), np.empty(size, np.int64), np.empty(size, np.int64)
@@ -140,7 +146,7 @@ def _label(entries: Entries, leaves: Ints, expired: int, arrived: int) -> tuple[
     while start < size:
         stop, tick = expired, LONG_AGO
         if start >= expired:
-            width, end = (_TICKS_PER_SLOT, arrived) if start < arrived else (1, size)
+            width, end = (_TICKS_PER_SLOT, arrived) if start < arrived else (waiting_width, size)
             stop, slot = start, ticks[order[start]] // width
             while stop < end and ticks[order[stop]] < (slot + 1) * width:
                 stop += 1

@@ -21,9 +21,11 @@ from gridmedian.hotspots.spots import Spot
 from gridmedian.stream.parts import Name, Part, Parts, from_columns
 
 _NO_LEAVES = np.empty(0, np.int64)
+_EARLY_STRAYS = 9
 _FIRST_REGRID = 16
 _TUPLES_PER_CELL_AND_REGRID = 32
 _REGRIDS_PER_BASELINE = 4
+_MOST_WAITING_PER_CELL = 16
 # Python's objects for a model, and for a spot.
 _OVERHEAD_BYTES, _SPOT_BYTES = 3000, 1000
 
@@ -50,6 +52,8 @@ class Head(msgspec.Struct):
     """Counts tuples."""
     review_at: int = NEVER
     spots: list[Spot] = []
+    watched: list[float] = []
+    """The recent weight of each spot's leaves, at the last review."""
 
 
 class HotspotModel:
@@ -122,25 +126,37 @@ class HotspotModel:
             self._rewind(until)
         if self._next_tick < until:
             log.sort(self._arrived)
-            head.history = head.history or History(self._next_tick, -TICKS, -TICKS)
+            head.history = head.history or self._first_history(until)
         while self._next_tick < until:
-            counts, cursor = np.array([spot.extent.count for spot in head.spots]), self._cursor()
             head.now, self._expired, self._arrived, self._next_tick = scan.run(
-                self._board, log.entries, log.size, cursor, until, self._test(), counts, head.review_at
+                self._board, log.entries, log.size, self._cursor(), until, self._test(), self._watch()
             )
             if self._next_tick < head.now:
                 events += [self._plan.event(change, self._key, head.now, final) for change in self._review()]
         head.now = until
         return events
 
+    def _first_history(self, until: int) -> History | None:
+        """It does not start with the first tuple, or one stray from long before would make a new stream look old."""
+        entries = self._log.entries
+        tick = int(entries.ticks[entries.order[_EARLY_STRAYS]]) if self._log.size > _EARLY_STRAYS else NEVER
+        return History(tick, -TICKS, -TICKS) if tick < until else None
+
     def _cursor(self) -> Cursor:
         return Cursor(self._head.now, self._expired, self._arrived)
 
     def _test(self) -> scan.Test:
-        plan, history = self._plan, self._head.history
-        assert history is not None
+        plan, history = self._plan, self._head.history or History(NEVER, 0, 0)
         origins = float(history.aged_at - history.length), float(history.aged_at - history.faded_length)
         return scan.Test(plan.to_start, plan.to_look, plan.to_belong, self._tree.grain, *origins)
+
+    def _watch(self) -> scan.Watch:
+        head = self._head
+        surroundings = np.empty((len(head.spots), 2, self._plan.d))
+        for place, spot in enumerate(head.spots):
+            low, high = spot.reaches[:, 0].min(axis=0), spot.reaches[:, 1].max(axis=0)
+            surroundings[place] = 2 * low - high, 2 * high - low
+        return scan.Watch(np.array(head.watched, float), surroundings, head.review_at)
 
     def _review(self) -> list[Change]:
         head = self._head
@@ -149,6 +165,7 @@ class HotspotModel:
         head.spots, head.review_at = review.spots, head.now + TICKS_BETWEEN_REVIEWS if review.spots else NEVER
         head.next_id += sum(change.event == "started" for change in changes)
         self._board = self._recounted(head.spots)
+        head.watched = self._board.tallies[len(self._tree.nodes) :, scan.RECENT].tolist()
         return changes
 
     def _recounted(self, spots: list[Spot]) -> Board:
@@ -182,7 +199,7 @@ class HotspotModel:
         budget = min(head.cell_budget or plan.cell_budget, plan.cell_budget)
         own, leaves = tree.rebuild(self._tree, self._log.cells, self._log.leaves, plan.is_geo, budget)
         expired = self._log.count_before(head.now - TICKS)
-        log = self._log.pooled(leaves, expired, self._arrived)
+        log = self._log.pooled(leaves, expired, self._arrived, _MOST_WAITING_PER_CELL * budget)
         if head.history:
             head.history, kept = head.history.aged(head.now, plan.mean_age)
             log.fade_baseline(kept)

@@ -15,7 +15,12 @@ class Patch:
 
 @dataclass(frozen=True)
 class Hotspot:
-    """One event in the life of a hot spot."""
+    """One event in the life of a hot spot. `HotspotMonitor` makes them.
+
+    >>> event = Hotspot("started", 0, None, 60_000, True, {"x": 3.0}, 0.5, 40.0, 2.0, 60_000, ())
+    >>> event.to_record()["position"], event.count / event.expected
+    ({'x': 3.0}, 20.0)
+    """
 
     event: Event
     id: int

@@ -14,7 +14,7 @@ TICKS = 360
 _ONSET_TICKS = TICKS // 12
 NEVER = 2**62
 # A box that is hot enough to be part of a spot.
-PATCH = np.dtype([("node", "i8"), ("expected", "f8"), ("can_start", "?")], align=True)
+PATCH = np.dtype([("node", "i8"), ("expected", "f8"), ("variance", "f8"), ("can_start", "?")], align=True)
 NO_PATCH = -1
 # The columns of a tally.
 RECENT, SQUARES, BASELINE = range(3)
@@ -75,6 +75,7 @@ class Norm(NamedTuple):
     """What the whole stream shows at one moment. Its spots are left out."""
 
     recent: float
+    """Less one standard error, so that one heavy tuple is no rise."""
     baseline: float
     inverse_baseline: float
     steady_rate: float
@@ -88,7 +89,8 @@ def _norm(tallies: Floats, test: Test, now: int) -> Norm:
     spans, baseline = (now - test.origin) / TICKS, tallies[ROOT, BASELINE]
     steady_rate = TICKS / (now - test.faded_origin) if spans >= _LEAST_SPANS else np.inf
     variance = _OWN_VARIANCE + _VARIANCE_OF_ONE_SPAN / max(spans, 1.0)
-    return Norm(tallies[ROOT, RECENT], baseline, 1 / baseline, steady_rate, test.grain * baseline / 2, variance)
+    recent = tallies[ROOT, RECENT] - math.sqrt(max(tallies[ROOT, SQUARES], 0.0))
+    return Norm(recent, baseline, 1 / baseline, steady_rate, test.grain * baseline / 2, variance)
 
 
 @byte_step
@@ -122,6 +124,11 @@ def _surprise(weight: float, squares: float, expected_weight: float, variance: f
     if not count > _LEAST_RATIO * expected > 0:
         return 0.0
     return count * math.log(count / expected) - (count + shape) * math.log((count + shape) / (expected + shape))
+
+
+@kernel
+def surprise(weight: float, squares: float, expected_weight: float, variance: float) -> float:
+    return _surprise(weight, squares, expected_weight, variance)
 
 
 @byte_step
@@ -164,7 +171,7 @@ def _onset_evidence(board: Board, entries: Entries, cursor: Cursor, box: int, no
             weight, squares = weight + entries.cells[place, 0], squares + entries.cells[place, -1]
         else:
             elsewhere += entries.cells[place, 0]
-    share = max(_ONSET_TICKS / TICKS, elsewhere / (norm.recent - tallies[row, RECENT]) if elsewhere else 0.0)
+    share = max(_ONSET_TICKS / TICKS, elsewhere / (tallies[ROOT, RECENT] - tallies[row, RECENT]) if elsewhere else 0.0)
     return _surprise(weight, squares, share * _expected(tallies, row, norm), _variance(tallies, row, norm))
 
 
@@ -283,11 +290,30 @@ def _arrive(board: Board, entries: Entries, start: int, stop: int, now: int, tes
     return stop, hottest
 
 
+class Watch(NamedTuple):
+    """What calls for a review of the spots, beside a new one."""
+
+    counts: Floats
+    """What each spot's row held at the last review."""
+    surroundings: Floats
+    """(spots, 2, d): a tuple that is in a spot's leaves and beyond these corners may be of another crowd."""
+    review_at: int
+
+
 @byte_step
-def _has_changed(spot_tallies: Floats, counts: Floats) -> bool:
-    for spot in range(len(counts)):
-        if not counts[spot] * NOTABLE_FALL < spot_tallies[spot, RECENT] < counts[spot] * NOTABLE_RISE:
+def _has_changed(board: Board, entries: Entries, start: int, stop: int, watch: Watch) -> bool:
+    """After these cells have arrived."""
+    first_row = len(board.nodes)
+    for spot in range(len(watch.counts)):
+        count, before = board.tallies[first_row + spot, RECENT], watch.counts[spot]
+        if not before * NOTABLE_FALL <= count <= before * NOTABLE_RISE:
             return True
+    for i in range(start, stop if len(watch.counts) else start):
+        place = entries.order[i]
+        spot = board.rows[entries.leaves[place]] - first_row
+        for j in range(watch.surroundings.shape[2] if spot >= 0 else 0):
+            if not watch.surroundings[spot, 0, j] <= entries.cells[place, 1 + j] <= watch.surroundings[spot, 1, j]:
+                return True
     return False
 
 
@@ -301,23 +327,22 @@ def _next_tick(entries: Entries, size: int, expired: int, arrived: int, has_spot
 
 @kernel
 def run(
-    board: Board, entries: Entries, size: int, cursor: Cursor, until: int, test: Test, counts: Floats, review_at: int
+    board: Board, entries: Entries, size: int, cursor: Cursor, until: int, test: Test, watch: Watch
 ) -> tuple[int, int, int, int]:
-    """Go through the ticks before `until`, or to one that calls for a review of the spots, which have these `counts`.
+    """Go through the ticks before `until`, or to one that calls for a review of the spots.
 
     Returns the new cursor, and the next tick at which anything happens. After a tick for review, that is the same one.
     """
     now, expired, arrived = cursor
-    spot_tallies = board.tallies[len(board.nodes) :]
     while True:
-        tick = _next_tick(entries, size, expired, arrived, len(counts) > 0)
+        tick = _next_tick(entries, size, expired, arrived, len(watch.counts) > 0)
         if tick >= until:
             return until, expired, arrived, tick
-        now = tick + 1
+        now, first_new = tick + 1, arrived
         expired = _expire(board, entries, expired, arrived, now - TICKS)
         arrived, hottest = _arrive(board, entries, arrived, size, now, test)
         is_hot = hottest != ROOT and _can_start(board, entries, Cursor(now, expired, arrived), hottest, test)
-        if is_hot or now >= review_at or _has_changed(spot_tallies, counts):
+        if is_hot or now >= watch.review_at or _has_changed(board, entries, first_new, arrived, watch):
             return now, expired, arrived, tick
 
 
@@ -364,7 +389,7 @@ def pick_patches(board: Board, entries: Entries, cursor: Cursor, test: Test) -> 
                 break
             patch, row = picked[count], unsigned(best)
             patch.node, patch.can_start = best, _can_start(board, entries, cursor, best, test)
-            patch.expected = _expected(tallies, row, norm)
+            patch.expected, patch.variance = _expected(tallies, row, norm), _variance(tallies, row, norm)
             _take(board, patches, best, count)
             count += 1
     return picked[:count], patches

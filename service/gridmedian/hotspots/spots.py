@@ -1,5 +1,6 @@
 """From hot patches to spots: which patches are neighbours, which spot they carry on, and where that is."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -10,8 +11,9 @@ from gridmedian.hotspots.tree import Tree, boxes_of
 
 # Two boxes that are filled evenly meet at √3 deviations, so this also bridges a small gap.
 _REACH_IN_DEVIATIONS, _OVERHANG_IN_DEVIATIONS = 2.5, 0.3
-# Tuples on a few exact points have no deviation. Within its box, a patch reaches this share of the stream's width.
+# Where most tuples are on exact points, each reaches within its box over this share of the stream's width.
 _LEAST_REACH = 0.02
+_FAR_IN_WIDTHS = 3
 _SHARE_IN_RADIUS = 0.9
 _MEDIAN_STEPS, _NEGLIGIBLE = 12, 1e-9
 
@@ -52,30 +54,44 @@ def reaches_of(pooled: Floats, tree: Tree, nodes: Ints) -> Floats:
 
 @kernel
 def _reaches(pooled: Floats, boxes: Floats, least: Floats) -> Floats:
-    d, reaches = len(least), np.empty(boxes.shape)
+    d, reaches, on_points = len(least), np.empty(boxes.shape), 0.0
+    for patch in range(len(pooled)):
+        if not pooled[patch, 1 + d : -1].any():
+            on_points += pooled[patch, 0]
+    if 2 * on_points < pooled[:, 0].sum():
+        least = np.zeros(d)
     for patch in range(len(pooled)):
         for j in range(d):
             mean = pooled[patch, 1 + j]
             deviation = np.sqrt(pooled[patch, 1 + d + j] / pooled[patch, 0])
-            reach, overhang = max(_REACH_IN_DEVIATIONS * deviation, least[j]), _OVERHANG_IN_DEVIATIONS * deviation
+            reach = _REACH_IN_DEVIATIONS * deviation if deviation else least[j]
+            overhang = _OVERHANG_IN_DEVIATIONS * deviation
             reaches[patch, 0, j] = max(mean - reach, boxes[patch, 0, j] - overhang)
             reaches[patch, 1, j] = min(mean + reach, boxes[patch, 1, j] + overhang)
     return reaches
 
 
-def group(spots: list[Spot], reaches: Floats) -> list[Group]:
+def group(spots: list[Spot], reaches: Floats, weights: Floats) -> Iterator[Group]:
     """Patches and earlier spots that are joined through neighbours. Those with the oldest spots come first."""
     owners = [place for place, spot in enumerate(spots) for _ in spot.reaches]
     owners += range(len(spots), len(spots) + len(reaches))
     everything = np.concatenate([*(spot.reaches for spot in spots), reaches])
     roots = _join(everything, np.array(owners, np.int64), len(everything) - len(reaches), len(spots) + len(reaches))
     of_spots, of_patches = roots[: len(spots)].tolist(), roots[len(spots) :]
-    return [
-        Group(
-            [spot for spot, own in zip(spots, of_spots, strict=True) if own == root], np.flatnonzero(of_patches == root)
-        )
-        for root in sorted(set(roots.tolist()))
-    ]
+    for root in sorted(set(roots.tolist())):
+        heaviest, *others = _far_apart(np.flatnonzero(of_patches == root), reaches, weights)
+        yield Group([spot for spot, own in zip(spots, of_spots, strict=True) if own == root], heaviest)
+        yield from (Group([], patches) for patches in others)
+
+
+def _far_apart(patches: Ints, reaches: Floats, weights: Floats) -> list[Ints]:
+    """Heaviest first. A spot that was vague at first may prove to be several, and only one of them carries it on."""
+    if len(patches) < 2:
+        return [patches]
+    own = reaches[patches]
+    margins = _FAR_IN_WIDTHS * (own[:, 1] - own[:, 0])[:, None] * np.array([[-1.0], [1.0]])
+    roots = _join(own + margins, np.arange(len(patches)), 0, len(patches))
+    return sorted((patches[roots == root] for root in set(roots.tolist())), key=lambda part: -weights[part].sum())
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -15,6 +15,15 @@ _PAIR = re.compile(r"([^=]*=[^,]*|.+),?")  # A name may hold a comma.
 _LATITUDE = re.compile(r"(?:.*[\W_])?lat(?:itude)?(?:[\W_\d].*)?|.*coordinates\[1\]")
 _LONGITUDE = re.compile(r"(?:.*[\W_])?(?:lon|lng|long|longitude)(?:[\W_\d].*)?|.*coordinates\[0\]")
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
+
+
+def named_coordinates(names: Sequence[str]) -> tuple[str, str] | None:
+    """The first of the names that look like a latitude and a longitude."""
+    words = {name: _WORD_START.sub("_", name).lower() for name in names}
+    latitude, longitude = (
+        next((name for name in names if pattern.fullmatch(words[name])), None) for pattern in (_LATITUDE, _LONGITUDE)
+    )
+    return (latitude, longitude) if latitude and longitude and latitude != longitude else None
 
 
 def name_value_pairs(text: str) -> dict[str, str]:
@@ -134,8 +143,7 @@ class FieldParameters(BaseModel):
             raise ValueError("geo takes two fields, as lat,lon, or one of points, and replaces features")
         if any(field_of(name) != name for name in self.geo):
             raise ValueError("geo takes plain fields, with no log() or angle()")
-        words = [_WORD_START.sub("_", name).lower() for name in self.geo]
-        if len(words) == 2 and _LONGITUDE.fullmatch(words[0]) and _LATITUDE.fullmatch(words[1]):
+        if len(self.geo) == 2 and named_coordinates(self.geo) == self.geo[::-1]:
             raise ValueError(f"geo: the fields look swapped. Latitude comes first: --geo '{self.geo[1]},{self.geo[0]}'")
         if self.fill.get(self.weight or "") == "last":
             raise ValueError("fill: a weight's stand-in must be a number")

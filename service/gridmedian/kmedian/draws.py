@@ -35,6 +35,17 @@ def redraw(earlier: Stratum, rows: Floats, size: int, seed: Sequence[int]) -> Fl
     return draws
 
 
+def mix(first: Stratum, second: Stratum, seed: Sequence[int]) -> Floats | None:
+    """Draws from the tuples of both."""
+    if not (first.weight and second.weight):
+        return first.draws if first.weight else second.draws
+    if first.draws is None or second.draws is None:
+        return None
+    size = min(len(first.draws), len(second.draws))
+    is_first = _generator(seed).random((size, 1)) * (first.weight + second.weight) < first.weight
+    return np.where(is_first, first.draws[:size], second.draws[:size])
+
+
 def of_window(strata: Sequence[Stratum], rows: Floats, window: int) -> tuple[Floats, Floats] | None:
     """About DRAWS points, and the share of the weight that each stands for. Each stratum has its share of them."""
     weight = float(rows[:, 0].sum())

@@ -38,6 +38,10 @@ class CountWindows(Model):
         windows = self._plan.windows
         return max((self.tuples - windows.length) // windows.step + 1, 0)
 
+    def _first_open_before(self, added_steps: int) -> int:
+        windows = self._plan.windows
+        return max((self.tuples - windows.length) // windows.step + 1 + added_steps, 0)
+
     @property
     def room(self) -> int:
         return self._plan.windows.end(self.first_open) - self.tuples - 1
@@ -91,6 +95,12 @@ class TimeWindows(Model):
     def close(self, window: int) -> Result | None:
         return self._publish(window)
 
+    def absorb(self, other: "TimeWindows") -> None:
+        theirs = other.panes.snapshot()
+        theirs.drain(self.first_open)
+        self.panes.absorb(theirs.blocks, self.first_open)
+        self.tuples, self.kept_from = self.tuples + other.tuples, max(self.kept_from, other.kept_from)
+
     def next_due(self, window: int) -> int | None:
         window = self._calendar.first_unpublished(window)
         if self._follows_last(window):
@@ -115,6 +125,7 @@ class TimeWindows(Model):
 
 class KMedianEngine:
     name = "kmedian"
+    has_windows = True
 
     def __init__(self, plan: Plan, timer: Callable[[], float]) -> None:
         self._plan, self._timer = plan, timer

@@ -25,6 +25,11 @@ class Fading:
         faded[:, 0] *= np.exp2(-np.minimum(ages / self._half_life, MAX_HALF_LIVES))
         return faded
 
+    def between(self, pane_id: BlockId, block_id: BlockId) -> float:
+        """From a pane's end to that of a block that holds it."""
+        age = self._windows.block_end(block_id) - self._windows.block_end(pane_id)
+        return float(2.0 ** -min(age / self._half_life, MAX_HALF_LIVES))
+
     def factor(self, block_id: BlockId, window: int) -> float:
         """From the block's end to the window's. With a season, every block is one pane."""
         windows = self._windows

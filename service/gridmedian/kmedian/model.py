@@ -1,6 +1,7 @@
 """One key's k-median model: its panes, and what it remembers from one result to the next."""
 
 import copy
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
@@ -13,6 +14,7 @@ from gridmedian.kmedian.choose_k import Stance
 from gridmedian.kmedian.fit import Start, fit
 from gridmedian.kmedian.frame import Frame
 from gridmedian.kmedian.identity import Catalogue
+from gridmedian.kmedian.nearest import CenterMap
 from gridmedian.kmedian.panes import Panes
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.result import Result
@@ -32,12 +34,25 @@ class StoredModel(msgspec.Struct):
     is_uneven: bool
     coarseness: int
     stance: Stance | None = None
+    kept_from: int = -MAX_POSITION
 
 
 class Model:
     """What count windows and time windows have in common. engine.py says when each kind closes."""
 
-    __slots__ = ("_key", "_outliers", "_plan", "_stance", "_timer", "_wanted", "memory", "panes", "tuples")
+    __slots__ = (
+        "_key",
+        "_outliers",
+        "_plan",
+        "_shown",
+        "_stance",
+        "_timer",
+        "_wanted",
+        "kept_from",
+        "memory",
+        "panes",
+        "tuples",
+    )
 
     def __init__(self, plan: Plan, key: str | None, next_id: int, timer: Callable[[], float]) -> None:
         self._plan, self._key, self._timer = plan, key, timer
@@ -47,6 +62,10 @@ class Model:
         self._wanted: int | None = None
         self._stance: Stance | None = None
         self._outliers: scoring.Outliers | None = None
+        self._shown: weakref.ref[Result] | None = None
+        """The last final result, while its receiver keeps it."""
+        self.kept_from = -MAX_POSITION
+        """Where a window was lengthened, the tuples before this position had already gone."""
 
     @property
     def last(self) -> Published | None:
@@ -76,6 +95,15 @@ class Model:
     def refine(self) -> None:
         self.panes.coarseness = max(self.panes.coarseness - 1, 0)
 
+    def resize(self, added_steps: int) -> None:
+        """The window is so many steps longer than it was when the model was stored, or shorter."""
+        if added_steps > 0:
+            self.kept_from = max(self.kept_from, self._plan.window_span(self._first_open_before(added_steps))[0])
+        self.panes.relevel(self.first_open)
+
+    def _first_open_before(self, added_steps: int) -> int:
+        return self.first_open + added_steps
+
     def preview(self, until: int = MAX_POSITION) -> Iterator[Result]:
         """Results that are not final, for the open windows that cover every unpublished tuple. Changes nothing."""
         twin = copy.copy(self)
@@ -96,6 +124,14 @@ class Model:
             return None
         return ids[scoring.locate(plan.space.embed(points), centers, scale, bool(plan.radius))[0]]
 
+    def current_centers(self) -> tuple[Ints, CenterMap] | None:
+        """Those of the last final result or, before one, of the first open window, with their ids."""
+        space = self._plan.space
+        if last := self.last:
+            return last.ids, CenterMap(space, space.restore(last.centers), space.feature_scale(last.scale))
+        result = next((result for result in self.preview() if len(result.ids)), None)
+        return (result.ids, CenterMap(space, result.centers, result.scale)) if result else None
+
     def _windows_with_news(self) -> Iterable[int]:
         raise NotImplementedError
 
@@ -105,6 +141,10 @@ class Model:
         before = self.last
         result = self._solve(window, final=True)
         self.panes.expire(window + 1)
+        if result:
+            if earlier := self._shown and self._shown():
+                earlier.window_cells = None
+            self._shown = weakref.ref(result)
         if result and self._outliers:
             is_rescaled = bool(before and self.last and not np.array_equal(before.scale, self.last.scale))
             if is_rescaled and result.count >= self.tuples / 2:  # The key's first scales came of too few tuples.
@@ -116,7 +156,8 @@ class Model:
 
     def _heading(self, window: int, final: bool, tuples: int) -> Heading:
         unit = "milliseconds" if self._plan.timed else "tuples"
-        return Heading(self._key, *self._plan.window_span(window), unit, final, tuples)
+        start, end = self._plan.window_span(window)
+        return Heading(self._key, max(start, self.kept_from), end, unit, final, tuples)
 
     def _solve(self, window: int, final: bool) -> Result | None:
         plan, last, started = self._plan, self.last, self._timer()
@@ -164,6 +205,7 @@ class Model:
             panes.is_uneven,
             panes.coarseness,
             self._stance,
+            self.kept_from,
         )
         if panes.frame:
             parts["frame",] = panes.frame
@@ -178,7 +220,7 @@ class Model:
     def load(self, parts: Parts) -> None:
         panes, head = self.panes, parts.take(("head",), StoredModel)
         self.tuples, self._wanted, self._stance = head.tuples, head.wanted_halvings, head.stance
-        panes.depths, panes.is_uneven = head.depths, head.is_uneven
+        panes.depths, panes.is_uneven, self.kept_from = head.depths, head.is_uneven, head.kept_from
         panes.coarseness = min(head.coarseness, len(self._plan.details) - 1)
         panes.frame, last = parts.take_if_there(("frame",), Frame), parts.take_if_there(("last",), Published)
         self.memory = Memory(last, parts.take_if_there(("catalogue",), Catalogue), head.next_id)

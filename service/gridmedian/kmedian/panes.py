@@ -7,7 +7,7 @@ both moments, so batching changes nothing. Arrays are replaced, never changed: a
 import copy
 import heapq
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
 import msgspec
@@ -15,7 +15,7 @@ import numpy as np
 
 from gridmedian.arrays import Floats
 from gridmedian.grid.cells import NO_FINER, as_cells, pool, reweigh, survey_weights, total_weight
-from gridmedian.kmedian.draws import DRAWS, Stratum, redraw
+from gridmedian.kmedian.draws import DRAWS, Stratum, mix, redraw
 from gridmedian.kmedian.frame import Frame
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.samples import SAMPLE, thin
@@ -171,9 +171,50 @@ class Panes:
                 self._store(block_id, self._pooled(block_id, block, block.rows, block.tuples, block.squared_weight))
         return True
 
+    def absorb(self, blocks: Mapping[BlockId, Block], first_open: int) -> None:
+        """Add the blocks of another model with the same windows."""
+        first_pane = self._plan.windows.first_pane(first_open)
+        for block_id, block in blocks.items():
+            if _first_pane(block_id) >= first_pane:
+                self._join(block_id, block)
+
+    def relevel(self, first_open: int) -> None:
+        """For a window of another length, which may need more levels of blocks, or fewer."""
+        plan, old = self._plan, sorted(self.blocks.items())
+        self.depths = (self.depths + self.depths[-1:] * plan.windows.levels)[: plan.windows.levels]
+        self.blocks, self._expiries, self._block_bytes = {}, [], 0
+        for block_id, block in old:
+            if block_id[0] < plan.windows.levels:
+                self._store(block_id, block)
+        kept, panes = set(self.blocks), [(block_id, block) for block_id, block in old if block_id[0] == 0]
+        for level in range(1, plan.windows.levels):
+            for pane_id, block in panes:
+                if (block_id := (level, pane_id[1] // FANOUT**level)) not in kept:
+                    self._join(block_id, _scaled(block, plan.fading.between(pane_id, block_id) if plan.fading else 1.0))
+        self.expire(first_open)
+
+    def _join(self, block_id: BlockId, other: Block) -> None:
+        plan = self._plan
+        own, detail = self.blocks.get(block_id) or _empty_block(plan), plan.details[self.coarseness]
+        poolings = max(own.poolings, other.poolings)
+        block = Block(
+            cells=np.concatenate((own.cells, other.cells)),
+            rows=np.concatenate((own.rows, other.rows)),
+            sample=np.concatenate((own.sample, other.sample)),
+            tuples=own.tuples + other.tuples,
+            density=min(own.density, other.density),
+            poolings=poolings,
+            squared_weight=own.squared_weight + other.squared_weight,
+            draws=mix(_stratum(own), _stratum(other), (*block_id, own.tuples, other.tuples)),
+        )
+        self.is_uneven |= block.squared_weight != block.tuples
+        if len(block.cells) + len(block.rows) > detail.block_budgets[block_id[0]] or len(block.sample) > SAMPLE:
+            block = self._pooled(block_id, block, block.rows, block.tuples, block.squared_weight)
+        self._store(block_id, block)
+
     def _extended(self, block_id: BlockId, rows: Floats) -> Block:
         plan, level = self._plan, block_id[0]
-        block = self.blocks.get(block_id) or Block(plan.no_cells, plan.no_rows, plan.no_rows, 0, math.inf, 0)
+        block = self.blocks.get(block_id) or _empty_block(plan)
         tuples, detail = block.tuples + len(rows), plan.details[self.coarseness]
         weightless, weighted, squared = survey_weights(rows)
         rows, self.is_uneven = rows[rows[:, 0] > 0] if weightless else rows, self.is_uneven or weighted > 0
@@ -274,6 +315,10 @@ class Panes:
         while chunk := parts.take_if_there(("inbox", len(self._inbox)), Chunk):
             self._note_waiting(_shaped(chunk.rows, plan.no_rows))
             self._inbox.append(chunk)
+
+
+def _empty_block(plan: Plan) -> Block:
+    return Block(plan.no_cells, plan.no_rows, plan.no_rows, 0, math.inf, 0)
 
 
 def _stratum(block: Block) -> Stratum:

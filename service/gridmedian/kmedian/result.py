@@ -1,10 +1,15 @@
 """What one window yields. schemas/result.avsc describes each field."""
 
+import os
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from gridmedian.arrays import Floats, Ints
+from gridmedian.grid.space import FeatureSpace
 from gridmedian.kmedian.proof import certified_ratio
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(slots=True, eq=False)
@@ -16,9 +21,15 @@ class Stray:
     share: float
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Result:
-    """Per-center arrays are heaviest first, and per-feature arrays follow `features`."""
+    """The centers of one window. Per-center arrays are heaviest first, and per-feature arrays follow `features`.
+
+    >>> from gridmedian import StreamingKMedian
+    >>> [result] = StreamingKMedian(k=2, window=4).update([[0], [0], [0], [5]])
+    >>> result.centers.tolist(), result.shares.tolist(), result.to_record()["count"]
+    ([[0.0], [5.0]], [0.75, 0.25], 4)
+    """
 
     key: str | None
     window_start: int
@@ -50,7 +61,10 @@ class Result:
     returned: list[int] = field(default_factory=list)
     optimum_lower_sampled: float | None = None
     solve_seconds: float = 0.0
-    """For monitoring. It is no part of the record."""
+    """For monitoring. It is no part of the record, and nor are the next two, which are for pictures."""
+    space: FeatureSpace | None = field(default=None, repr=False)
+    window_cells: Floats | None = field(default=None, repr=False)
+    """Only until the key's next final result, so that a long list of results stays small."""
 
     @property
     def shares(self) -> Floats:
@@ -65,6 +79,18 @@ class Result:
     @property
     def certified_by(self) -> Literal["optimum_lower", "optimum_lower_sampled"]:
         return "optimum_lower" if self.optimum_lower_sampled is None else "optimum_lower_sampled"
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """Draw the centers and strays, and save that if a path is given. A key's latest result also shows its cells.
+
+        >>> from gridmedian import StreamingKMedian
+        >>> [result] = StreamingKMedian(k=2, window=4, features="x,y").update([[0, 0], [0, 1], [1, 0], [5, 5]])
+        >>> result.plot().axes[0].get_xlabel()
+        'x'
+        """
+        from gridmedian.egress.center_picture import plot_result
+
+        return plot_result(self, path)
 
     def to_record(self) -> dict[str, Any]:
         """The Avro record, which is also the JSON line."""

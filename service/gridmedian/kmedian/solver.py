@@ -21,7 +21,16 @@ _POLISH_STEPS = 200
 
 
 class Solver(Protocol):
-    """Any (α, β)-approximation of weighted k-median."""
+    """Any (α, β)-approximation of weighted k-median.
+
+    >>> class Heaviest:
+    ...     alpha, beta = math.inf, 1
+    ...     def solve(self, points, weights, k, start):
+    ...         return points[np.argsort(-weights)[:k]]
+    >>> from gridmedian import StreamingKMedian
+    >>> StreamingKMedian(k=1, window=3, solver=Heaviest()).update([[2], [2], [7]])[0].centers.tolist()
+    [[2.0]]
+    """
 
     alpha: float
     """Its cost is at most α times that of the best k centers anywhere."""

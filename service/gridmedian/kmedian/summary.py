@@ -112,6 +112,8 @@ def summarise(
         holdout_cost=holdout_cost,
         shift=arrivals.shift if arrivals else 0.0,
         returned=[own for own in appeared if own < memory.next_id],
+        space=plan.space,
+        window_cells=solved.cells,
     )
     limits, (_, shares, variances) = change.far_limits(table[P90], upper), solved.points
     spread = change.occupy(
@@ -214,6 +216,7 @@ def summarise_empty(plan: Plan, heading: Heading, last: Published | None) -> Res
         cost=0.0,
         cost_upper=0.0,
         optimum_lower=0.0,
+        space=plan.space,
     )
 
 

@@ -3,14 +3,12 @@
 import os
 import re
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import msgspec
 from pydantic import BaseModel, ValidationError
 
 from gridmedian.batch import Fields, Reason, Reject
@@ -20,32 +18,17 @@ from gridmedian.ingest.layout import plain_features
 from gridmedian.ingest.reader import Reader
 from gridmedian.ingest.schema import LEAD, QUORUM, Patience, Schema
 from gridmedian.job import Job
-from gridmedian.migration import is_format_1, migrate, schema_of_format_1
-from gridmedian.stream.ledger import Ledger
+from gridmedian.migration import schema_of_format_1
+from gridmedian.saved import PER_CALL, SAVED, describe, open_saved
 from gridmedian.stream.output import Output
-from gridmedian.stream.parts import Parts
-from gridmedian.stream.pipeline import HEAD, Pipeline, wall_clock
+from gridmedian.stream.pipeline import HEAD, Pipeline
 from gridmedian.stream.settings import StreamParameters, explain
-from gridmedian.stream.state_file import load_records, save_parts
+from gridmedian.stream.state_file import to_bytes, write_file
 
-_SAVED = ("saved",)
-_PER_CALL = ("time", "key", "weight")
 # A call cannot wait for the next, so the whole of it has a say.
 _PATIENCE = Patience((LEAD, 2**62), asks_once=True)
 _FLAG = re.compile(r"--(time-unit|time-format|decimal|fill)(?: '?((?<=')[^']*|\w+)'?)?")
 Parameters = TypeVar("Parameters", bound=BaseModel)
-
-
-class Saved(msgspec.Struct):
-    """What a file holds beside the pipeline's parts."""
-
-    kind: str = msgspec.field(name="class")
-    keywords: dict[str, Any]
-    tuples: int
-    keyed: bool | None
-    schema: Schema | None = None
-    features: tuple[str, ...] = ()
-    """As they are read: an array under its own name."""
 
 
 class RejectedTuplesWarning(UserWarning):
@@ -53,7 +36,7 @@ class RejectedTuplesWarning(UserWarning):
 
 
 def split_settings(settings: Mapping[str, Any], engine: type[Parameters]) -> tuple[StreamParameters, Parameters]:
-    if misplaced := [name for name in _PER_CALL if name in settings]:
+    if misplaced := [name for name in PER_CALL if name in settings]:
         raise SettingsError(f"{misplaced[0]}: pass its values to update(), as {misplaced[0]}=...")
     if isinstance(settings.get("geo"), bool):
         settings = dict(settings)
@@ -69,7 +52,9 @@ def _as_keywords(message: str) -> str:
     return _FLAG.sub(lambda match: f"{match[1].replace('-', '_')}={repr(match[2]) if match[2] else '...'}", message)
 
 
-class StreamModel(ABC):
+class StreamModel:
+    _pickled: tuple[str, ...] = ("rejects", "skipped")
+    """The attributes that a pickle has beside the saved state."""
     rejects: list[Reject]
     """The tuples that the last call left out. `origin` counts from the first tuple ever passed."""
     skipped: int
@@ -87,10 +72,6 @@ class StreamModel(ABC):
     def nbytes(self) -> int:
         """The memory that the models hold, which `max_memory` limits."""
         return self._pipeline.status().state_bytes if self._pipeline else 0
-
-    @abstractmethod
-    def _keywords(self) -> dict[str, Any]:
-        """What the constructor needs to make this model again."""
 
     def _run(self, call: Call) -> Output:
         if not (rows := call.rows):
@@ -143,37 +124,54 @@ class StreamModel(ABC):
         return out
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole model, in the service's state format."""
-        shared = self._job.stream.model_dump(mode="json", exclude=set(_PER_CALL))
-        own = Saved(type(self).__name__, shared | self._keywords(), self._tuples, self._keyed)
-        parts = {}
+        """Write the whole model, in the service's state format. Models also pickle.
+
+        >>> import tempfile
+        >>> from gridmedian import StreamingKMedian
+        >>> model = StreamingKMedian(k=1, window=3)
+        >>> model.update([[1], [2]])
+        []
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     model.save(f"{folder}/model")
+        ...     StreamingKMedian.load(f"{folder}/model").update([[9]])[0].count
+        3
+        """
+        write_file(Path(path), self._to_bytes())
+
+    def _to_bytes(self) -> bytes:
+        own, parts = describe(self._job, self._tuples, self._keyed), {}
         if self._pipeline and self._reader:
             self._reader.carry.advance()
             own.schema, own.features = self._reader.schema, self._reader.layout.fields.features
             parts = self._pipeline.parts() | self._reader.carry.parts()
-        save_parts(Path(path), {_SAVED: own, **parts})
+        return to_bytes({SAVED: own, **parts})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **changes: Any) -> Self:
-        """Go on where a saved model stopped. `changes` are settings that the state can outlive, such as k."""
-        records, held = load_records(Path(path)), None
-        if any(map(is_format_1, records)):
-            old = migrate(records, wall_clock())
-            parts, own, held = Parts(old.encoded), msgspec.convert(old.owner, Saved), old.held
-        else:
-            parts = Ledger().read(records)
-            own = parts.take(_SAVED, Saved)
-        if own.kind != cls.__name__:
-            raise InputError(f"{path} holds a {own.kind}, not a {cls.__name__}")
+        """Go on where a saved model stopped. `changes` are settings that the state can outlive, such as k.
+
+        `save` has an example.
+        """
+        return cls._from_bytes(Path(path).read_bytes(), os.fspath(path), changes)
+
+    @classmethod
+    def _from_bytes(cls, content: bytes, name: str, changes: dict[str, Any]) -> Self:
+        own, parts, held = open_saved(content, name)
+        if own.kind not in [base.__name__ for base in cls.__mro__]:
+            raise InputError(f"{name} holds a {own.kind}, not a {cls.__name__}")
         model = cls(**own.keywords | changes)
         model._tuples, model._keyed = own.tuples, own.keyed
         if HEAD in parts:
             model._pipeline = pipeline = Pipeline.restore(model._job, parts)
             schema = own.schema or schema_of_format_1(pipeline)
-            model._reader = model._new_reader(
-                replace(model._job.fields, features=own.features or pipeline.names), schema
-            )
+            fields = replace(model._job.fields, features=own.features or pipeline.names)
+            model._reader = model._new_reader(fields, schema)
             model._reader.carry.load(parts)
             if held:
                 model._note(pipeline.add_untimed(held))
         return model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        changes = {"solver": self._job.solver} if self._job.solver else {}
+        arguments = self._to_bytes(), "the pickle", changes
+        return self._from_bytes, arguments, {name: getattr(self, name) for name in self._pickled}

@@ -1,6 +1,5 @@
 """Hot spots over a stream, as a Python class."""
 
-from operator import attrgetter
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -31,8 +30,8 @@ class HotspotMonitor(StreamModel):
     """
 
     def __init__(self, **settings: Any) -> None:
-        stream, self._parameters = split_settings(settings, HotspotParameters)
-        super().__init__(Job(stream, hotspots=self._parameters))
+        stream, parameters = split_settings(settings, HotspotParameters)
+        super().__init__(Job(stream, hotspots=parameters))
 
     def update(
         self, points: ArrayLike, *, time: ArrayLike, weight: ArrayLike | None = None, key: ArrayLike | None = None
@@ -59,9 +58,11 @@ class HotspotMonitor(StreamModel):
         """At the end of a stream: the events that have not been returned yet."""
         return _events(next(self._pipeline.settle(Silence.END))) + self.preview() if self._pipeline else []
 
-    def _keywords(self) -> dict[str, Any]:
-        return self._parameters.model_dump(mode="json")
-
 
 def _events(out: Output) -> list[Hotspot]:
-    return sorted(out.results[HotspotEngine.name], key=attrgetter("time"))
+    """By time. Each key's keep their order, also where the clock has gone back."""
+    events, latest, times = out.results[HotspotEngine.name], dict[str | None, int](), []
+    for event in events:
+        latest[event.key] = max(latest.get(event.key, event.time), event.time)
+        times.append(latest[event.key])
+    return [events[place] for place in sorted(range(len(events)), key=times.__getitem__)]

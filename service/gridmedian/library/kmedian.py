@@ -1,20 +1,22 @@
 """k-median over a stream, as a Python class."""
 
-import os
+import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gridmedian.arrays import Ints
 from gridmedian.batch import Scores
-from gridmedian.errors import InputError
+from gridmedian.errors import InputError, SettingsError
 from gridmedian.ingest.frames import Call
 from gridmedian.job import Job
 from gridmedian.kmedian.engine import KMedianEngine
 from gridmedian.kmedian.model import Model
+from gridmedian.kmedian.nearest import CenterMap
 from gridmedian.kmedian.result import Result
 from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.kmedian.solver import Solver
@@ -23,8 +25,20 @@ from gridmedian.library.buffer import Buffer
 from gridmedian.stream.checks import check
 from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.output import Output
+from gridmedian.stream.pipeline import Pipeline
 
 _ENGINE = KMedianEngine.name
+# Before a key's first result, `predict_one` solves again each time its tuples have grown by this share.
+_PREVIEW_GROWTH = 0.1
+
+
+class _Guide(NamedTuple):
+    """What `predict_one` answers from."""
+
+    ids: Ints
+    centers: CenterMap
+    good_until: float
+    """Counts calls of `learn_one`."""
 
 
 class StreamingKMedian(StreamModel):
@@ -42,15 +56,19 @@ class StreamingKMedian(StreamModel):
     [1, 0]
     """
 
+    _supervised = False  # River's pipelines ask.
+    _pickled = (*StreamModel._pickled, "scores", "_overdue")
     scores: Scores | None
     """With score=True: the tuples that the last call accepted, each against its key's last final result."""
 
     def __init__(self, k: int = 5, *, score: bool = False, solver: Solver | None = None, **settings: Any) -> None:
-        stream, self._parameters = split_settings({"k": k, **settings}, KMedianParameters)
-        super().__init__(Job(stream, self._parameters, scoring=score, solver=solver))
+        stream, parameters = split_settings({"k": k, **settings}, KMedianParameters)
+        super().__init__(Job(stream, parameters, scoring=score, solver=solver))
         self.scores = None
         self._buffer: Buffer | None = None
         self._overdue = Output()
+        self._guides: dict[str | None, _Guide] = {}
+        self._learnt = 0
 
     def update(
         self,
@@ -110,12 +128,79 @@ class StreamingKMedian(StreamModel):
             raise InputError("there are no centers yet" + (f" for key {key!r}" if self._keyed else ""))
         return ids
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        self._unbuffer()
-        super().save(path)
+    def learn_one(self, x: Mapping[Any, Any], *, time: Any = None, weight: Any = None, key: Any = None) -> None:
+        """Add one point, as River does. The first one's names are the features, unless `features` chose them.
 
-    def _keywords(self) -> dict[str, Any]:
-        return self._parameters.model_dump(mode="json") | {"score": self._job.scoring}
+        >>> model = StreamingKMedian(k=2, window=100)
+        >>> for height in (1, 1, 1, 9):
+        ...     model.learn_one({"height": height})
+        >>> model.predict_one({"height": 2}), model.predict_one({"height": 8})
+        (0, 1)
+        """
+        if self._pipeline:
+            self.update([_values(x, self._pipeline.names)], time=time, weight=weight, key=key)
+        else:
+            import polars as pl
+
+            self.update(pl.DataFrame([{str(name): x[name] for name in x}]), time=time, weight=weight, key=key)
+        self._learnt += 1
+
+    def predict_one(self, x: Mapping[Any, Any], *, key: str | int | None = None) -> int | None:
+        """The id of the nearest center, or None before there are any. `learn_one` has an example."""
+        if self._pipeline is None:
+            return None
+        own = None if key is None else str(key)
+        if own not in self._guides or self._learnt > self._guides[own].good_until:
+            self._unbuffer()
+            model: Model | None = self._pipeline.model(_ENGINE, own)
+            if model is None or (centers := model.current_centers()) is None:
+                return None
+            good_until = math.inf if model.last else self._learnt + _PREVIEW_GROWTH * model.tuples
+            self._guides[own] = _Guide(*centers, good_until)
+        ids, center_map, _ = self._guides[own]
+        distances = center_map.distances(np.array([_values(x, self._pipeline.names)], float))[0]
+        if not math.isfinite(distances[nearest := distances.argmin()]):
+            raise InputError(f"the point needs a valid number for each of {', '.join(self._pipeline.names)}")
+        return int(ids[nearest])
+
+    def merge(self, other: "StreamingKMedian") -> Self:
+        """Add the open time windows of a model with the same settings, which does not change. Returns this one.
+
+        Later results cover the tuples of both, and so do their bounds. Windows that `other` has already closed
+        are closed here first, without its tuples, and the next `update` or `flush` returns them.
+
+        >>> east, west = StreamingKMedian(k=2, window="1h"), StreamingKMedian(k=2, window="1h")
+        >>> east.update([[9], [9]], time="2024-05-01T08:10") + west.update([[1]], time="2024-05-01T08:20")
+        []
+        >>> [result] = east.merge(west).flush()
+        >>> result.count, result.centers.tolist()
+        (3, [[9.0], [1.0]])
+        """
+        self._unbuffer()
+        other._unbuffer()
+        self._check_mergeable(other)
+        if other._pipeline and other._reader:
+            if self._pipeline is None:
+                self._pipeline, self._keyed = Pipeline(self._job, other._pipeline.names), other._keyed
+                self._reader = self._new_reader(other._reader.layout.fields, other._reader.schema)
+            self._overdue = self._with_overdue(self._pipeline.merge(other._pipeline))
+        return self
+
+    def _check_mergeable(self, other: "StreamingKMedian") -> None:
+        if other is self:
+            raise SettingsError("a model cannot be merged with itself")
+        if not (self._job.timed and other._job.timed):
+            raise SettingsError("only time windows can be merged: two streams' tuples have no common order")
+        own, theirs = self._job.binding_settings(), other._job.binding_settings()
+        if self._pipeline and other._pipeline:
+            own |= {"names": self._pipeline.names, "keyed": self._keyed}
+            theirs |= {"names": other._pipeline.names, "keyed": other._keyed}
+        if name := next((name for name in own if own[name] != theirs[name]), None):
+            raise SettingsError(f"the models cannot be merged: {name} is {own[name]!r} and {theirs[name]!r}")
+
+    def _to_bytes(self) -> bytes:
+        self._unbuffer()
+        return super()._to_bytes()
 
     def _unbuffer(self) -> None:
         if self._buffer:
@@ -125,4 +210,13 @@ class StreamingKMedian(StreamModel):
         """Buffered tuples yield nothing, unless they take the clock back. The next call then returns it."""
         overdue, self._overdue = self._overdue, Output()
         out.results[_ENGINE][:0], out.rejects[:0] = overdue.results[_ENGINE], overdue.rejects
+        for result in out.results[_ENGINE] if self._guides else ():
+            self._guides.pop(result.key, None)
         return out
+
+
+def _values(x: Mapping[Any, Any], names: tuple[str, ...]) -> list[Any]:
+    """River's names may be numbers."""
+    if names[0] not in x:
+        x = {str(name): value for name, value in x.items()}
+    return [x.get(name, math.nan) for name in names]

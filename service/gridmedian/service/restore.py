@@ -68,9 +68,7 @@ def _pipeline(context: Context, position: Position | None, parts: Parts) -> Pipe
     if not (position and position.has_models):
         return None
     check_unchanged(position.settings, binding(context, has_models=True))
-    pipeline = Pipeline.restore(context.job, parts)
-    pipeline.note_stored()
-    return pipeline
+    return Pipeline.restore(context.job, parts, is_stored=True)
 
 
 def _intake(context: Context, position: Position | None, pipeline: Pipeline | None) -> Intake:

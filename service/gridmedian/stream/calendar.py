@@ -50,6 +50,11 @@ class Calendar:
         before = next((run.start for run in self.published if run.stop == self.first_open), self.first_open)
         return self.end(before - 1), self.end(self.first_open)
 
+    def renumber(self, added_steps: int) -> None:
+        """For windows that are so many steps longer. Those with the same ends stay closed."""
+        self.first_open -= added_steps
+        self.published = [Run(run.start - added_steps, run.stop - added_steps) for run in self.published]
+
     def note_published(self, window: int) -> None:
         if self.published and self.published[-1].stop == window:
             self.published[-1].stop += 1

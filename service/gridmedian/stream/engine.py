@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from enum import Enum
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from gridmedian.arrays import Ints
 from gridmedian.batch import Batch, Scores
@@ -66,6 +66,13 @@ class Model(Protocol):
     def load(self, parts: Parts) -> None: ...
 
 
+class WindowedModel(Model, Protocol):
+    """Of the engine that the task's `window` is for."""
+
+    def resize(self, added_steps: int) -> None:
+        """The window is so many steps longer than it was when the model was stored, or shorter."""
+
+
 class CountingModel(Model, Protocol):
     """Its results follow the key's own tuples, so it lives until it is retired."""
 
@@ -82,6 +89,9 @@ class TimedModel(Model, Protocol):
     def next_due(self, window: int) -> int | None:
         """The first unpublished window from this one on that has a result. None if it has emptied."""
 
+    def absorb(self, other: Self) -> None:
+        """Add what another model holds of the windows that are open here. It does not change."""
+
 
 class FollowingModel(CountingModel, Protocol):
     """Its results follow the watermark. Like a counting model, it lives until it is retired."""
@@ -97,6 +107,8 @@ class FollowingModel(CountingModel, Protocol):
 class Engine(Protocol):
     name: str
     pace: Pace
+    has_windows: bool
+    """Whether it makes windowed models."""
     tuples_per_result: int
     """The fewest of a key's tuples between two results from `add`."""
 

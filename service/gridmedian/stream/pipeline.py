@@ -14,7 +14,7 @@ from gridmedian.stream.calendar import Calendar
 from gridmedian.stream.checks import check
 from gridmedian.stream.clock.clock import Clock
 from gridmedian.stream.clock.state import Silence
-from gridmedian.stream.engine import CountingModel, Key, Model, Pace, Result
+from gridmedian.stream.engine import CountingModel, Key, Model, Pace, Result, TimedModel, WindowedModel
 from gridmedian.stream.event_time import EventTime, StoredTime
 from gridmedian.stream.grouping import group_by_key
 from gridmedian.stream.keys import Entry, KeyTable
@@ -22,7 +22,7 @@ from gridmedian.stream.memory import MemoryGuard
 from gridmedian.stream.output import NO_LIMIT, Limit, Output, Status
 from gridmedian.stream.parts import Name, Part, Parts, blaming
 from gridmedian.stream.passage import Passage
-from gridmedian.stream.task import Task, check_unchanged
+from gridmedian.stream.task import Task, added_steps, check_unchanged
 
 HEAD = ("stream",)
 # Longer runs of rows would no longer fit the processor's cache.
@@ -251,10 +251,6 @@ class Pipeline:
         """The whole state."""
         return {HEAD: self._head(), **self._keys.parts()}
 
-    def note_stored(self) -> None:
-        """Say that the whole state is stored as it is now, as after a restore, so that `changes` leaves it out."""
-        self._keys.note_stored()
-
     def changes(self) -> dict[Name, Part | None]:
         """The parts that changed since the last call, with None for those that are gone."""
         return {HEAD: self._head(), **self._keys.changes()}
@@ -270,7 +266,8 @@ class Pipeline:
         )
 
     @classmethod
-    def restore(cls, task: Task, parts: Parts, wall: Callable[[], int] = wall_clock) -> Self:
+    def restore(cls, task: Task, parts: Parts, wall: Callable[[], int] = wall_clock, is_stored: bool = False) -> Self:
+        """If the parts stay stored as they are, `changes` leaves them out."""
         head = parts.take(HEAD, Head)
         check_unchanged(head.settings, task.binding_settings())
         pipeline = cls(task, head.features, wall)
@@ -280,4 +277,33 @@ class Pipeline:
             with blaming(HEAD):
                 pipeline._time.load(head.time)
         pipeline._keys.load(parts)
+        if is_stored:
+            pipeline._keys.note_stored()
+        if steps := added_steps(head.settings, task.binding_settings()):
+            pipeline._resize(steps)
         return pipeline
+
+    def _resize(self, added_steps: int) -> None:
+        if self._time and self._timed:
+            self._time.calendar.renumber(added_steps)
+        for entry in self._keys.in_order():
+            for engine in self._engines:
+                if engine.has_windows and engine.name in entry.models:
+                    model: WindowedModel = entry.models[engine.name]
+                    model.resize(added_steps)
+            self._keys.touch(entry)
+
+    def merge(self, other: "Pipeline") -> Output:
+        """Add the other's open time windows. Those that it has closed are closed here first, without its tuples."""
+        assert self._time and other._time
+        if other._time.clock.watermark > self._time.clock.watermark:
+            self._time.clock.load(other._time.clock.store())
+        [out] = self.settle(Silence.NONE)
+        for theirs in other._keys.in_order():
+            entry = self._keys.open(theirs.key)
+            for engine in self._timed:
+                model: TimedModel = entry.models[engine]
+                model.absorb(theirs.models[engine])
+            self._keys.touch(entry)
+        list(self._memory.coarsen())
+        return out

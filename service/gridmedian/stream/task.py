@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from gridmedian.arrays import Floats
 from gridmedian.errors import SettingsError
+from gridmedian.spans import parse_span
 from gridmedian.stream.engine import Engine
 from gridmedian.stream.settings import StreamParameters
 
@@ -43,12 +44,24 @@ class Task(Protocol):
         """The settings that stored state cannot outlive. Any other may change between runs."""
 
 
+def added_steps(stored: Mapping[str, Any], current: Mapping[str, Any]) -> int:
+    """By how many steps the window has grown. 0 if it has not changed by whole steps, which would cut other panes."""
+    if not ("window" in stored and "window" in current) or stored["step"] != current["step"]:
+        return 0
+    before, now, step = (parse_span(text).length for text in (stored["window"], current["window"], current["step"]))
+    return 0 if (now - before) % step else (now - before) // step
+
+
 def check_unchanged(stored: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+    if added_steps(stored, current):
+        stored = {**stored, "window": current["window"]}
     changes = [
         f"{name} was {value!r} and is now {current[name]!r}"
         for name, value in {**dict.fromkeys(_UNSET_IN_FORMAT_1), **stored}.items()
         if name in current and current[name] != value
     ]
+    if len(changes) == 1 and changes[0].startswith("window"):
+        changes[0] += f", and it can change only by whole steps of {current['step']}"
     if changes:
         raise SettingsError(
             f"the stored state does not fit these settings: {'; '.join(changes)}. Put that back, or start over "

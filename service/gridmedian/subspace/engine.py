@@ -33,6 +33,7 @@ class KeyedModel(SubspaceModel):
 
 class SubspaceEngine:
     name = "subspace"
+    has_windows = False
     pace = Pace.TUPLES
 
     def __init__(

@@ -9,7 +9,7 @@ from gridmedian.subspace.cells import NONE, Records
 from gridmedian.subspace.tree import Tree
 
 MIN_SEEN_TO_ANNOUNCE = 100
-_MOST_LIFT = 1e300
+_LEAST_WEIGHT = 1e-200
 _ROUNDING = 1e-12
 _BUCKETS = 1 << 14
 
@@ -58,44 +58,46 @@ def maximal_units(tree: Tree, chosen: Flags) -> Ints:
 
 
 def find_regions(tree: Tree, features: int, limit: int) -> tuple[Regions, Regions]:
-    """The clusters and the emerging regions, at most `limit` of each."""
-    dense, arrival = dense_units(tree), arrivals(tree)
-    rising = np.isfinite(arrival)
+    """The clusters and the emerging regions, at most `limit` of each. They hold only units that have enough lift."""
+    nodes, is_dense, arrival = tree.nodes, dense_units(tree), arrivals(tree)
+    slow, fast = (_compare(tree, column, features) for column in ("total", "fast_total"))
+    dense, rising = is_dense & slow.is_surprising, np.isfinite(arrival) & fast.is_surprising
     seeds = maximal_units(tree, dense | rising) if rising.any() else np.empty(0, np.int64)
-    clusters = _connect(tree.nodes, dense, maximal_units(tree, dense), features)
-    trusted = tree.forecaster.trusted_rows(tree.weights, tree.nodes["total"][dense], tree.nodes["fast_total"][dense])
-    members, labels = _connect(tree.nodes, dense | rising, seeds[arrival[seeds] <= trusted], features)
+    trusted = tree.forecaster.trusted_rows(tree.weights, nodes["total"][is_dense], nodes["fast_total"][is_dense])
+    members, labels = _connect(nodes, dense | rising, seeds[arrival[seeds] <= trusted], features)
     # Units that rise beside dense ones will widen a cluster, and make no new one.
     is_new = np.bincount(labels, dense[members])[labels] == 0
     emerging = members[is_new], np.unique(labels[is_new], return_inverse=True)[1]
-    return (
-        _regions(tree, *clusters, _lifts(tree, *clusters, "total", features), arrival, features, limit),
-        _regions(tree, *emerging, _lifts(tree, *emerging, "fast_total", features), arrival, features, limit),
+    clusters = _connect(nodes, dense, maximal_units(tree, dense), features)
+    return _regions(tree, *clusters, slow, arrival, features, limit), _regions(
+        tree, *emerging, fast, arrival, features, limit
     )
 
 
-def _lifts(tree: Tree, members: Ints, labels: Ints, column: str, features: int) -> Floats:
-    """Each region's share over what independent features would give its units. NaN if they explain it."""
-    parameters, totals = tree.parameters, np.ascontiguousarray(tree.nodes[column])
-    weight = totals[0]
-    by_unit, unit_dimensions = _if_independent(tree.nodes, totals, members)
-    share, expected = np.bincount(labels, totals[members]) / weight, np.bincount(labels, by_unit)
-    lift: Floats = share / np.maximum(expected, 1 / _MOST_LIFT)
-    if not parameters.min_lift:
-        return lift
-    dimensions = np.bincount(labels, unit_dimensions) / np.bincount(labels)
-    # Among so many units, a few rows will agree somewhere. A region's log-likelihood ratio must outweigh their number.
-    is_beyond_chance = weight * (share * np.log(lift) - share + expected) >= dimensions * np.log(
-        parameters.units * features
-    )
-    return np.where((dimensions == 1) | ((lift >= parameters.min_lift) & is_beyond_chance), lift, np.nan)
+class _Comparison(NamedTuple):
+    """Of each node's weight with what it would be if its features were independent."""
+
+    weights: Floats
+    expected: Floats
+    is_surprising: Flags
+
+
+def _compare(tree: Tree, column: str, features: int) -> _Comparison:
+    parameters, weights = tree.parameters, np.ascontiguousarray(tree.nodes[column])
+    expected, dimensions = _if_independent(tree.nodes, tree.blocks, weights)
+    lift = np.maximum(weights, _LEAST_WEIGHT) / expected
+    # Among so many units, a few rows will agree somewhere. A unit's log-likelihood ratio must outweigh their number.
+    is_beyond_chance = weights * np.log(lift) - weights + expected >= dimensions * np.log(parameters.units * features)
+    is_exempt = (dimensions == 1) | (parameters.min_lift == 0)
+    return _Comparison(weights, expected, is_exempt | ((lift >= parameters.min_lift) & is_beyond_chance))
 
 
 def _regions(
-    tree: Tree, members: Ints, labels: Ints, lift: Floats, arrival: Floats, features: int, limit: int
+    tree: Tree, members: Ints, labels: Ints, compared: _Comparison, arrival: Floats, features: int, limit: int
 ) -> Regions:
-    totals, found = np.bincount(labels, tree.nodes["total"][members]), int(np.count_nonzero(~np.isnan(lift)))
-    order = np.lexsort((-totals, -lift))[: min(found, limit)]
+    totals = np.bincount(labels, tree.nodes["total"][members])
+    lift = np.bincount(labels, compared.weights[members]) / np.bincount(labels, compared.expected[members])
+    order = np.lexsort((-totals, -lift))[:limit]
     rank = np.full(len(totals), NONE)
     rank[order] = np.arange(len(order))
     members, labels = members[rank[labels] != NONE], rank[labels][rank[labels] != NONE]
@@ -105,7 +107,7 @@ def _regions(
     _measure(tree.nodes, members, labels, low, high, sums, squares)
     total = totals[order, None]
     return Regions(
-        found=found,
+        found=len(totals),
         units=np.bincount(labels),
         support=np.minimum(totals[order] / tree.weights.slow, 1.0),
         velocity=np.minimum(np.bincount(labels, tree.nodes["fast_total"][members]) / tree.weights.fast, 1.0),
@@ -195,19 +197,33 @@ def _child(nodes: Records, parent: int, feature: int, unit: int) -> int:
     return NONE
 
 
+@inlined
+def _share_with_value(nodes: Records, blocks: Records, node: int, feature: int) -> float:
+    """Of the node's rows."""
+    head = nodes[node].first_list + 0
+    while head != NONE and blocks[head].feature != feature:
+        head = blocks[head].next_list
+    present = blocks[head].count.sum() if head != NONE else 0.0
+    return float(min(present / blocks[head].seen, 1.0)) if present > 0 else 1.0
+
+
 @kernel
-def _if_independent(nodes: Records, totals: Floats, members: Ints) -> tuple[Floats, Floats]:
-    """For each of these units, the product of its features' own shares; and how many features it has."""
-    shares, dimensions = np.ones(len(members)), np.zeros(len(members))
-    for member in range(len(members)):
-        step = members[member]
-        while step:
-            alone = _child(nodes, 0, nodes[step].feature, nodes[step].unit)
-            # Young cells' totals are estimates, and a projection cannot hold less than the unit.
-            shares[member] *= max(totals[alone] if alone != NONE else 0.0, totals[members[member]]) / totals[0]
-            dimensions[member] += 1
-            step = nodes[step].parent
-    return shares, dimensions
+def _if_independent(nodes: Records, blocks: Records, weights: Floats) -> tuple[Floats, Ints]:
+    """For each node, the weight that its features' own shares predict; and how many features it has.
+
+    Features that are missing together are not dependent for that, so shares are of the rows that have a value.
+    """
+    expected, dimensions = weights.copy(), np.zeros(len(nodes), np.int64)
+    for index in range(1, len(nodes)):
+        node = nodes[index]
+        alone = _child(nodes, 0, node.feature, node.unit)
+        # Young cells' weights are estimates, and a projection cannot hold less than the unit.
+        share = max(weights[alone] if alone != NONE else 0.0, weights[index]) / weights[0]
+        share *= _share_with_value(nodes, blocks, node.parent, node.feature)
+        share /= _share_with_value(nodes, blocks, 0, node.feature)
+        expected[index] = max(expected[node.parent] * share, _LEAST_WEIGHT)
+        dimensions[index] = dimensions[node.parent] + 1
+    return expected, dimensions
 
 
 @kernel
