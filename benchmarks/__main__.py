@@ -17,6 +17,7 @@ NAMES = [
     "hotspots",
     "paper",
     "throughput",
+    "serving",
     "durability",
     "fleets",
     "limits",

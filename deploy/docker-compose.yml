@@ -1,6 +1,6 @@
 # The whole stack, on this machine only. docs/deployment.md explains it.
 #
-#   docker compose -f deploy/docker-compose.yml up --build     then open http://127.0.0.1:3000
+#   docker compose -f deploy/docker-compose.yml up --build     then open http://127.0.0.1:8080 and :3000
 
 x-common: &common
   restart: unless-stopped
@@ -81,6 +81,19 @@ services:
     depends_on:
       kafka: {condition: service_healthy}
       registry: {condition: service_healthy}
+
+  serve:
+    <<: *gridmedian
+    # The container's network is the boundary, and its port is published on loopback only.
+    command: [serve, --host=0.0.0.0]
+    ports: ["127.0.0.1:${SERVE_PORT:-8080}:8080"]
+    volumes: ["${SETTINGS:-./demo}:/etc/gridmedian:ro"]
+    depends_on:
+      gridmedian: {condition: service_healthy}
+    healthcheck:
+      test: [CMD, python, -I, /opt/gridmedian/probe.py, "8080"]
+      interval: 10s
+      start_period: 60s
 
   feeder:
     <<: *gridmedian

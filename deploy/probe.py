@@ -1,10 +1,11 @@
-"""The image's health check: exits with 0 if the service is ready."""
+"""The image's health check: exits with 0 if the service is ready. An argument gives another port, for `serve`."""
 
 import os
 import sys
 from http.client import HTTPConnection
 
-connection = HTTPConnection("127.0.0.1", int(os.environ.get("GRIDMEDIAN_METRICS_PORT") or 9464), timeout=4)
+port = sys.argv[1] if sys.argv[1:] else os.environ.get("GRIDMEDIAN_METRICS_PORT") or 9464
+connection = HTTPConnection("127.0.0.1", int(port), timeout=4)
 try:
     connection.request("GET", "/readyz")
     answer = connection.getresponse()

@@ -16,6 +16,7 @@ from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.service.settings import ServiceParameters
 from gridmedian.stream.settings import StreamParameters, explain
 from gridmedian.subspace.settings import SubspaceParameters
+from gridmedian.web.settings import WebParameters
 
 PREFIX = "GRIDMEDIAN_"
 # Kubernetes sets these in every pod near a Service whose name starts with "gridmedian".
@@ -34,6 +35,7 @@ SECTIONS: dict[str, type[BaseModel]] = {
     "Files": FileOptions,
     "Kafka": KafkaParameters,
     "Service": ServiceParameters,
+    "Serve": WebParameters,
 }
 
 
@@ -45,6 +47,7 @@ class Settings(
     FileOptions,
     KafkaParameters,
     ServiceParameters,
+    WebParameters,
 ):
     model_config = ConfigDict(defer_build=True)
 
@@ -60,7 +63,7 @@ class Settings(
 
     @property
     def output_topics(self) -> list[str]:
-        return [*self.result_topics.values(), *filter(None, [self.score_topic]), self.dead_letters]
+        return [*self.result_topics.values(), *filter(None, [self.score_topic, self.flat_topic]), self.dead_letters]
 
     @property
     def topics(self) -> list[str]:
@@ -71,6 +74,8 @@ class Settings(
     def _check_topics(self) -> Self:
         if shared := next((topic for topic in self.topics if self.topics.count(topic) > 1), None):
             raise ValueError(f"topic {shared} is named for two purposes; each needs its own")
+        if self.flat_topic and "kmedian" not in self.engines:
+            raise ValueError("flat_topic needs the kmedian engine")
         return self
 
 

@@ -9,6 +9,7 @@ def test_the_demo_shows_what_the_file_command_does_and_ends_with_a_picture(gridm
         return [table for table in ran.out.split("\n\n") if table and "not final" not in table]
 
     assert demo.status == 0
+    assert "The live page is at http://127.0.0.1:" in demo.err
     assert len(finals(demo)) == 47
     assert finals(demo) == finals(direct)
     assert (tmp_path / "storms.png").stat().st_size > 50_000

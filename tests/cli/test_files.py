@@ -11,7 +11,7 @@ import pytest
 from matplotlib.image import imread
 
 from gridmedian import StreamingKMedian
-from gridmedian.egress.center_picture import CenterPicture
+from gridmedian.egress import picture
 from tests.hotspots import cities
 from tests.streams import T0, blobs, records, true_cost
 
@@ -97,17 +97,19 @@ def test_a_picture_is_drawn(gridmedian, path, tmp_path, options):
     assert (np.ptp(colours, axis=2) > 0.3).sum() > 100
 
 
-def test_paths_do_not_streak_across_the_map(gridmedian, tmp_path, monkeypatch):
-    steps, draw = [], CenterPicture._draw
+@pytest.fixture
+def drawn(monkeypatch):
+    """The axes of each picture, in place of its file."""
+    axes = []
+    monkeypatch.setattr(picture, "save_figure", lambda figure, _: axes.extend(figure.axes))
+    return axes
 
-    def spy(self, axes, panel):
-        draw(self, axes, panel)
-        steps.extend(step for line in axes.lines for step in np.abs(np.diff(line.get_xdata())))
 
-    monkeypatch.setattr(CenterPicture, "_draw", spy)
+def test_paths_do_not_streak_across_the_map(gridmedian, tmp_path, drawn):
     longitudes = (np.arange(0, 720, 5) + 180) % 360 - 180
     pl.DataFrame({"lat": 10, "lon": longitudes}).write_csv(tmp_path / "twice_round.csv")
     gridmedian("cluster", tmp_path / "twice_round.csv", "--geo lat,lon -k 1 --window 1 --plot", tmp_path / "out.png")
+    steps = [step for line in drawn[0].lines for step in np.abs(np.diff(line.get_xdata()))]
     assert len(steps) > 140
     assert np.nanmax(steps) == pytest.approx(5)
 
@@ -184,9 +186,7 @@ def test_tables_show_strays_and_change(gridmedian, tmp_path):
 
 
 @pytest.mark.parametrize("options", ["--geo lat,lon", "--features lon,lat"])
-def test_strays_do_not_set_a_pictures_axes(gridmedian, tmp_path, monkeypatch, options):
-    drawn, draw = [], CenterPicture._draw
-    monkeypatch.setattr(CenterPicture, "_draw", lambda self, axes, panel: drawn.append(axes) or draw(self, axes, panel))
+def test_strays_do_not_set_a_pictures_axes(gridmedian, tmp_path, drawn, options):
     places = np.random.default_rng(0).normal([48, 11], 0.05, (1000, 2))
     places[::100] = 0
     pl.DataFrame(places, schema=["lat", "lon"]).write_csv(tmp_path / "fixes.csv")
@@ -205,3 +205,33 @@ def test_hot_spots_as_json_as_lines_and_as_a_picture(gridmedian, tmp_path):
     quiet = gridmedian(*command, "--recent 12h --features x --plot", tmp_path / "out.png")
     assert (quiet.status, quiet.out) == (0, "") and "No hot spots" in quiet.err
     assert "--time" in gridmedian("hotspots", tmp_path / "in.csv", "--features x,y").err
+
+
+def test_flat_rows_in_every_format(gridmedian, events, tmp_path):
+    events.with_columns(city="=" + pl.col("city")).write_csv(tmp_path / "in.csv")
+    options = OPTIONS.replace("--features", "--geo")
+    for suffix in ("csv", "parquet", "geojson"):
+        shown = gridmedian("cluster", tmp_path / "in.csv", options, "--out", tmp_path / f"rows.{suffix}").records
+    expected = [(own["key"], center["id"], *center["position"].values()) for own in shown for center in own["centers"]]
+    assert pl.read_parquet(tmp_path / "rows.parquet").select("key", "id", "a", "b").rows() == expected
+    in_csv = pl.read_csv(tmp_path / "rows.csv", try_parse_dates=True)
+    assert in_csv.select("key", "id", "a", "b").rows() == [(f"'{key}", *rest) for key, *rest in expected]
+    assert in_csv["time"].dt.epoch("ms").equals(in_csv["window_end"])
+    features = json.loads((tmp_path / "rows.geojson").read_text())["features"]
+    assert [
+        (f["properties"]["key"], f["properties"]["id"], *f["geometry"]["coordinates"][::-1]) for f in features
+    ] == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--out rows.txt", "must end in .csv"),
+        ("--out rows.geojson", "needs geo"),
+        ("--out a.csv --scores a.csv", "two"),
+    ],
+)
+def test_rows_that_cannot_be_written_are_refused(gridmedian, path, monkeypatch, flags, cause):
+    monkeypatch.chdir(path.parent)
+    ran = gridmedian("cluster", path, "--features a,b", flags)
+    assert ran.status and cause in ran.err and not ran.out

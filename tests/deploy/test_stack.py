@@ -27,7 +27,7 @@ from tests.service.harness import wait_for
 
 @pytest.fixture(scope="module")
 def services():
-    ours = ("SETTINGS", "KAFKA_PORT", "REGISTRY_PORT", "PROMETHEUS_PORT", "GRAFANA_PORT")
+    ours = ("SETTINGS", "KAFKA_PORT", "REGISTRY_PORT", "PROMETHEUS_PORT", "GRAFANA_PORT", "SERVE_PORT")
     environment = {name: value for name, value in os.environ.items() if name not in ours}
     return yaml.safe_load(run("docker-compose", "config", cwd=DEPLOY, env=environment))["services"]
 
@@ -110,7 +110,10 @@ def stack(services, tmp_path_factory):
             assert all(process.poll() is None for process in processes), "a part of the stack has ended"
             return True
 
-        processes, (port, hotspot_port, *ports) = [], free_ports(2 + services["gridmedian"]["deploy"]["replicas"])
+        processes, (port, hotspot_port, web_port, *ports) = (
+            [],
+            free_ports(3 + services["gridmedian"]["deploy"]["replicas"]),
+        )
         targets = [f"127.0.0.1:{own}" for own in ports]
         processes.append(
             stack.enter_context(_prometheus(services["prometheus"], folder, port, targets, f"127.0.0.1:{hotspot_port}"))
@@ -118,6 +121,7 @@ def stack(services, tmp_path_factory):
         for own in ports:
             start("gridmedian", f"--metrics-port={own}")
         wait_for(lambda: check() and all(_probe(own) == 0 for own in ports), "healthy replicas")
+        start("serve", "--host=127.0.0.1", f"--port={web_port}")
         start("feeder", "--rate=1000")
         processes.append(stack.enter_context(_hotspots(broker.address, hotspot_port)))
         client = stack.enter_context(httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False))
@@ -133,7 +137,9 @@ def stack(services, tmp_path_factory):
             return api("query", query=expression)["result"]
 
         wait_for(lambda: query("gridmedian_cost") and query("gridmedian_subspace_cells"), "both engines' results")
-        yield SimpleNamespace(api=api, query=query, client=client, targets=targets, brokers=broker.address)
+        yield SimpleNamespace(
+            api=api, query=query, client=client, targets=targets, brokers=broker.address, web_port=web_port
+        )
 
 
 def _probe(port):
@@ -182,6 +188,13 @@ def test_the_panels_tell_the_truth(stack):
     producer.produce("gridmedian-events", b"not Avro")
     assert producer.flush(60) == 0
     wait_for(lambda: values("Rejects by reason")['{"reason": "undecodable"}'] > 0, "the reject to show")
+
+
+@pytest.mark.broker
+def test_serve_is_healthy_and_reads_the_registrys_framing(stack):
+    wait_for(lambda: subprocess.run([sys.executable, "-I", DEPLOY / "probe.py", str(stack.web_port)]).returncode == 0)
+    answer = partial(stack.client.get, f"http://127.0.0.1:{stack.web_port}/v1/centers?format=geojson")
+    wait_for(lambda: len(answer().json().get("features", ())) == 6, "six centers")
 
 
 @pytest.mark.broker

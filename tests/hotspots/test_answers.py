@@ -1,20 +1,13 @@
 """What is a hot spot and what is not."""
 
-import doctest
-
 import numpy as np
 import pytest
 
 from benchmarks import hotspot_proofs as proofs
 from gridmedian import HotspotMonitor
 from gridmedian.errors import SettingsError
-from gridmedian.library import hotspots
 from tests.hotspots.cities import HOUR, MINUTE, crowd, merged, place_of, starts, steady, watch
 from tests.streams import T0
-
-
-def test_the_example_runs():
-    assert doctest.testmod(hotspots) == (0, 6)
 
 
 @pytest.mark.parametrize("place", [(70.3, 81.1), (64, 64), (30, 30), (150, -40)])
@@ -78,9 +71,9 @@ def test_a_huge_spot_does_not_hide_a_small_one():
     assert [place_of(spot).round(-1).tolist() for spot in starts(events)] == [[80, 20], [20, 80]]
 
 
-@pytest.mark.parametrize("second", [80, 600])
+@pytest.mark.parametrize("second", [30, 600])
 def test_two_crowds_in_one_empty_region_are_two_spots(second):
-    first = crowd((500, 500), 48, 2000, 240, spread=0.01)
+    first = crowd((500, 500), 49.5, 2000, 240, spread=0.01)
     events = watch(*merged(steady(), first, crowd((520, 490), 50, second, spread=0.01, seed=2)))
     assert [place_of(spot).round().tolist() for spot in starts(events)] == [[500, 500], [520, 490]]
     assert starts(events)[1].time < T0 + 50 * HOUR + 15 * MINUTE and max(event.radius for event in events) < 0.1

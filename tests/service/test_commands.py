@@ -39,7 +39,9 @@ def test_produce_run_and_watch(deploy, tmp_path):
     expected = library_records(points, time=times, window="2m", step="1m")
     assert [record["window_end"] for record in expected] == [START + MINUTE * n for n in range(1, 8)]
     assert deployment.results(7) == expected
-    assert list(map(json.loads, deployment.command("watch", json=True, count=7).stdout.splitlines())) == expected
+    for start, shown in (([], expected[-1:]), (["--from", "earliest"], expected), (["--from", "1h"], expected)):
+        lines = deployment.command("watch", *start, json=True, count=len(shown)).stdout.splitlines()
+        assert list(map(json.loads, lines)) == shown
 
     deployment.wait_until_read()
     deployment.wait_for(lambda: replica.get("/readyz").status_code == 200)

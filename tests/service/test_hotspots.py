@@ -28,5 +28,5 @@ def test_each_event_is_published_once_across_a_crash_in_the_middle_of_a_spot(dep
     assert published == expected
     deployment.wait_for(lambda: heir.metric("hotspots") == 0, "the spot to end")
     assert heir.metric("hotspot_events_total", event="ended") == 1
-    shown = deployment.command("watch", "--hotspots", "--json", "--count", len(expected))
+    shown = deployment.command("watch", "--hotspots", "--from=earliest", "--json", "--count", len(expected))
     assert list(map(json.loads, shown.stdout.splitlines())) == expected

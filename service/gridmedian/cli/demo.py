@@ -1,8 +1,10 @@
 """`gridmedian demo`: the storms through the real service loop, on librdkafka's embedded broker."""
 
+import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.resources import files
 
 from confluent_kafka import Producer, TopicPartition
@@ -18,8 +20,10 @@ from gridmedian.kafka.cluster import Cluster
 from gridmedian.kafka.feed import Feed
 from gridmedian.service.context import service_job
 from gridmedian.service.loop import Service
-from gridmedian.settings import Settings
+from gridmedian.settings import Settings, load_settings
 from gridmedian.warmup import warm_up
+from gridmedian.web.server import serving
+from gridmedian.web.view import View
 
 STORMS = files("gridmedian") / "data" / "atlantic_storms.csv.gz"
 _SETTINGS = {"geo": "lat,lon", "time": "time", "k": 5, "window": "5y", "step": "1y", "certify": True}
@@ -62,9 +66,8 @@ def run(_: Settings, arguments: Namespace) -> None:
     broker = Producer({"test.mock.num.brokers": 1, "log_level": 0})
     [address] = broker.list_topics(timeout=5).brokers.values()
     quiet = f"{round(1000 + 3000 * arguments.seconds / _SLICES)}ms"
-    settings = Settings.model_validate(
-        _SETTINGS | {"brokers": f"{address.host}:{address.port}", "preview_after": quiet}
-    )
+    own = {"brokers": f"{address.host}:{address.port}", "preview_after": quiet, "port": arguments.demo_port}
+    settings = load_settings(None, {}, _SETTINGS | own)
     job, cluster = service_job(settings), EmbeddedCluster(settings, broker)
     picture = CenterPicture(arguments.plot, job)
     storms = picture.add_tuples(concatenate([part.batch for part in read_file(str(STORMS), job.fields, settings)]))
@@ -72,29 +75,37 @@ def run(_: Settings, arguments: Namespace) -> None:
     remark("Each year: five centers for the last five years, through Kafka's protocol. Distances are in metres.")
     with progress("Loading kernels; the first run compiles them"):
         warm_up(job, settings.format)
+    with serving(View(settings, cluster)) as page:
+        remark(f"The live page is at {page}")
+        _show_replay(storms, settings, cluster, picture, len(storms) / arguments.seconds)
+        picture.save("Atlantic storms, 1975 to 2022 (NOAA HURDAT2)")
+        remark(
+            f"The centers' paths are drawn in {arguments.plot}. Next: `gridmedian cluster --help`, for a file of yours."
+        )
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            remark(f"The live page stays at {page} until you press Enter.")
+            with suppress(EOFError):
+                input()
+
+
+def _show_replay(storms: Batch, settings: Settings, cluster: Cluster, picture: CenterPicture, rate: float) -> None:
+    assert storms.time is not None
     service = Service(settings, cluster)
     cluster.partition_count(settings.centers)
     with ThreadPoolExecutor(2) as pool:
-        feed = Feed(cluster.clients, job.fields, rate=len(storms) / arguments.seconds)
         running = pool.submit(service.run)
-        replay = pool.submit(_replay, storms, feed, service)
+        replay = pool.submit(_replay, storms, Feed(cluster.clients, service_job(settings).fields, rate=rate), service)
         try:
-            for records in follow(cluster.clients, settings.centers, partitions=1):
+            for records in follow(cluster, settings.centers, {0: 0}):
                 show(records, as_json=False)
                 picture.add_results(records)
                 for work in (running, replay):
                     if work.done():
                         work.result()
-                if (
-                    storms.time is not None
-                    and replay.done()
-                    and any(r["window_end"] > storms.time[-1] for r in records)
-                ):
+                if replay.done() and any(record["window_end"] > storms.time[-1] for record in records):
                     break
         finally:
             service.stop()
-    picture.save("Atlantic storms, 1975 to 2022 (NOAA HURDAT2)")
-    remark(f"The centers' paths are drawn in {arguments.plot}. Next: `gridmedian cluster --help`, for a file of yours.")
 
 
 def _replay(storms: Batch, feed: Feed, service: Service) -> None:

@@ -22,13 +22,17 @@ def _section(*titles: str) -> set[str]:
 
 
 _SETTINGS = {
-    "run": _section(*SECTIONS) - _section("Files"),
+    "run": _section(*SECTIONS) - _section("Files", "Serve"),
     "produce": _FIELDS
     | _section("Files")
     | _CONNECTION
     | _REGISTRY
     | {"input_topic", "partitions", "partitioner", "format", "engines"},
     "watch": _CONNECTION | _REGISTRY | {"output_topic", "subspace_topic", "hotspot_topic", "start"},
+    "serve": _CONNECTION
+    | _REGISTRY
+    | _section("Serve")
+    | {"output_topic", "hotspot_topic", "geo", "features", "max_keys", "log_format"},
     "cluster": _section("Fields and keys", "k-median", "Files"),
     "subspace": _section("Fields and keys", "Subspace", "Files") - {"geo", "weight", "grace", "max_ahead", *_TIMES},
     "hotspots": _section("Fields and keys", "Hot spots", "Files") - {"bounds"},
@@ -77,6 +81,10 @@ _OWN: dict[str, list[tuple[str, dict[str, Any]]]] = {
     ],
     "reset": [("--yes", {"action": "store_true", "help": "do not ask first"})],
     "demo": [
+        (
+            "--port",
+            {"type": int, "default": 0, "dest": "demo_port", "help": "of the live page (default: any free one)"},
+        ),
         ("--seconds", {"type": float, "default": 16, "help": "how long the replay takes (default: 16)"}),
         ("--plot", _PLOT | {"default": Path("storms.png"), "help": "where the picture goes (default: storms.png)"}),
     ],

@@ -13,6 +13,7 @@ COMMANDS = {
     "run": "the service: events from a Kafka topic in, centers out",
     "produce": "send a file's rows to the input topic",
     "watch": "show the output topic's results as they come",
+    "serve": "the current results over HTTP, and on a live page",
     "cluster": "k-median over a file, with no broker",
     "subspace": "subspace clusters, current and emerging, over a file",
     "hotspots": "where activity is far above that place's own baseline, over a file",

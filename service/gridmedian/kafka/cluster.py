@@ -2,7 +2,7 @@
 
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing
 
 from confluent_kafka import (
@@ -17,6 +17,7 @@ from confluent_kafka.admin import ClusterMetadata, ConfigResource, NewTopic, Off
 
 from gridmedian.errors import SettingsError, UnavailableError
 from gridmedian.kafka.clients import Clients, translate, translated
+from gridmedian.kafka.settings import moment_of
 
 CONNECT_SECONDS = 10
 REQUEST_SECONDS = 5
@@ -112,7 +113,20 @@ class Cluster:
 
     def offsets(self, topic: str, partitions: Iterable[int], latest: bool, committed: bool = False) -> dict[int, int]:
         """First or end offsets. An end is past open transactions, unless `committed`."""
-        spec = OffsetSpec.latest() if latest else OffsetSpec.earliest()
+        return self._list_offsets(
+            topic, partitions, OffsetSpec.latest() if latest else OffsetSpec.earliest(), committed
+        )
+
+    def offsets_from(self, topic: str, partitions: Collection[int], start: str, zone: str | None) -> dict[int, int]:
+        """Where `--from` says to begin."""
+        if start in ("earliest", "latest"):
+            return self.offsets(topic, partitions, latest=start == "latest", committed=True)
+        # The ends come first, or a record that came between the two requests would be passed over.
+        ends = self.offsets(topic, partitions, latest=True, committed=True)
+        found = self._list_offsets(topic, partitions, OffsetSpec.for_timestamp(max(moment_of(start, zone), 0)), True)
+        return {partition: ends[partition] if offset < 0 else offset for partition, offset in found.items()}
+
+    def _list_offsets(self, topic: str, partitions: Iterable[int], spec: OffsetSpec, committed: bool) -> dict[int, int]:
         level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
         # The request carries the leader epoch that the client last heard of, and its failure refreshes nothing.
         self.partition_count(topic)

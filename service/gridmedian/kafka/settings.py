@@ -1,12 +1,17 @@
 """The settings for reaching Kafka and a registry, and for what travels on which topic."""
 
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
 from gridmedian.errors import SettingsError
+from gridmedian.spans import parse_span
 
 _GUARANTEE = "exactly-once delivery depends on it"
 REFUSED = {
@@ -60,6 +65,27 @@ def read_secret(name: str, path: Path | str) -> str:
         raise SettingsError(f"{name}: cannot read the file: {getattr(error, 'strerror', 'not text')}") from None
 
 
+def _starting_point(value: object) -> object:
+    text = value.isoformat() if isinstance(value, date) else str(value)  # TOML has dates of its own.
+    if text not in ("earliest", "latest"):
+        moment_of(text, None)
+    return text
+
+
+def moment_of(text: str, zone: str | None) -> int:
+    """In epoch milliseconds. A time with no offset is on the zone's clocks, or in UTC."""
+    with suppress(ValueError):
+        if (ago := parse_span(text)).timed:
+            return int(1000 * time.time()) - ago.length
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError(
+            "must be earliest, latest, a time such as 2024-05-01T08:00Z, or a duration such as 7d"
+        ) from None
+    return int(1000 * moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone or "UTC")).timestamp())
+
+
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 
 
@@ -102,10 +128,11 @@ class KafkaParameters(BaseModel):
     registry_ca: Path | None = Field(None, description="The certificate authority of the registry, as PEM.")
     registry_certificate: Path | None = Field(None, description="A client certificate for the registry, as PEM.")
     registry_key: Path | None = Field(None, description="That certificate's private key.")
-    start: Literal["earliest", "latest"] = Field(
+    start: Annotated[str, BeforeValidator(_starting_point)] = Field(
         "earliest",
         alias="from",
-        description="Where to begin reading. The service uses it on its first start only.",
+        description="Where to begin reading: earliest, latest, or a Kafka timestamp, as 2024-05-01T08:00Z or 7d for so "
+        "long ago. The service uses it on its first start only. By default, watch begins with the current results.",
     )
 
     @property

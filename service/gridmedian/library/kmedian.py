@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -22,6 +23,7 @@ from gridmedian.kmedian.settings import KMedianParameters
 from gridmedian.kmedian.solver import Solver
 from gridmedian.library.base import StreamModel, split_settings
 from gridmedian.library.buffer import Buffer
+from gridmedian.saved import describe
 from gridmedian.stream.checks import check
 from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.output import Output
@@ -163,6 +165,17 @@ class StreamingKMedian(StreamModel):
             raise InputError(f"the point needs a valid number for each of {', '.join(self._pipeline.names)}")
         return int(ids[nearest])
 
+    def clone(self, new_params: Mapping[str, Any] | None = None, include_attributes: bool = False) -> Self:
+        """As River's: a new model with these settings, but for `new_params`, or with `include_attributes` a copy.
+
+        >>> StreamingKMedian(k=1, window=2).clone({"k": 2}).update([[0], [1]])[0].centers.shape
+        (2, 1)
+        """
+        changes = {"solver": self._job.solver, **(new_params or {})}
+        if include_attributes:
+            return self._from_bytes(self._to_bytes(), "the model", changes)
+        return type(self)(**describe(self._job, 0, None).keywords | changes)
+
     def merge(self, other: "StreamingKMedian") -> Self:
         """Add the open time windows of a model with the same settings, which does not change. Returns this one.
 
@@ -213,6 +226,12 @@ class StreamingKMedian(StreamModel):
         for result in out.results[_ENGINE] if self._guides else ():
             self._guides.pop(result.key, None)
         return out
+
+
+with suppress(ImportError):  # River's pipelines take only what it knows as an estimator.
+    from river.base import Clusterer
+
+    Clusterer.register(StreamingKMedian)
 
 
 def _values(x: Mapping[Any, Any], names: tuple[str, ...]) -> list[Any]:

@@ -27,6 +27,7 @@ STATE_TOPIC_CONFIG = {
 }
 # Roughly, in an encoded result.
 _HEADING_BYTES, _CENTER_BYTES, _COORDINATE_BYTES = 256, 64, 24
+_FLAT_ROW_BYTES, _FLAT_COLUMN_BYTES = 1400, 90
 
 
 class Topics(NamedTuple):
@@ -63,9 +64,10 @@ class Context:
         return Topics(self.count_partitions(), topic_id(self.settings.events), topic_id(self.settings.state))
 
     def result_bytes(self, features: int) -> int:
-        return _HEADING_BYTES + (self.settings.most_centers + MAX_REPORTED) * (
-            _CENTER_BYTES + features * _COORDINATE_BYTES
-        )
+        center = _CENTER_BYTES + features * _COORDINATE_BYTES
+        if self.settings.flat_topic:
+            center += _FLAT_ROW_BYTES + features * _FLAT_COLUMN_BYTES
+        return _HEADING_BYTES + (self.settings.most_centers + MAX_REPORTED) * center
 
 
 def service_job(settings: Settings) -> Job:

@@ -1,5 +1,6 @@
 """From fetched messages to a batch in stream order, with what only Kafka knows: keys, stamps, partitions."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -62,11 +63,14 @@ class Intake:
                 )
         return table
 
+    def homes(self, keys: Sequence[str], shards: int) -> list[int]:
+        """Each key's shard."""
+        return [_PARTITIONERS[self._settings.partitioner](key, shards) for key in key_bytes(keys, self._key)]
+
     def _without_misplaced(self, batch: Batch, shard: int, shards: int, rejects: list[Reject]) -> Batch:
         """A key on two partitions would get two models, each with part of its tuples."""
         assert batch.key is not None
         partitioner = self._settings.partitioner
-        homes = [_PARTITIONERS[partitioner](key, shards) for key in key_bytes(batch.keys, self._key)]
         detail = f"it is on partition {shard}, but --partitioner {partitioner} puts its key on partition {{}}"
-        home = np.array(homes, np.int64)[batch.key]
+        home = np.array(self.homes(batch.keys, shards), np.int64)[batch.key]
         return reject_where(batch, home != shard, Reason.WRONG_PARTITION, detail, home, rejects)

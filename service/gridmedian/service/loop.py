@@ -19,6 +19,7 @@ from gridmedian.service.intake import Intake
 from gridmedian.service.lookout import Lookout
 from gridmedian.service.outbox import Encoders
 from gridmedian.service.position import look_for_models
+from gridmedian.service.seed import seeded_pipeline
 from gridmedian.service.tenure import Tenure
 from gridmedian.settings import Settings
 from gridmedian.warmup import warm_up
@@ -131,7 +132,8 @@ class Service:
         context = Context(settings, job, cluster, registry, encoders, self.metrics, shards)
         # Before joining the group, or a standby with the wrong settings would fail only when it is needed.
         with suppress(UnavailableError, DamagedStateError):  # opening a shard checks again
-            look_for_models(context)
+            if not look_for_models(context) and settings.seed:
+                seeded_pipeline(settings.seed, job, lambda _: False)
         # A standby that loads its kernels now takes over sooner.
         warm_up(job, settings.format)
         return context

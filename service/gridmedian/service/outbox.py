@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import repeat
 
 from gridmedian.batch import Scores
+from gridmedian.egress.flat import FlatEncoder
 from gridmedian.egress.records import SCHEMAS, RecordEncoder
 from gridmedian.egress.scores import ScoreEncoder
 from gridmedian.errors import UnavailableError
@@ -35,6 +36,9 @@ class Encoders:
             engine: (topic, RecordEncoder(SCHEMAS[engine], form, topic, registry))
             for engine, topic in settings.result_topics.items()
         }
+        self.flat = (
+            FlatEncoder(settings.flat_topic, registry if form == "avro" else None) if settings.flat_topic else None
+        )
         self.scores = ScoreEncoder(form, settings.score_topic, registry) if settings.score_topic else None
 
 
@@ -60,14 +64,20 @@ class Outbox:
     def nbytes(self) -> int:
         return self._effects.nbytes
 
+    @property
+    def has_dead_letters(self) -> bool:
+        return bool(self._effects.dead_letters)
+
     def add(self, out: Output, encoders: Encoders, delivery: Delivery | None) -> None:
         for engine, results in out.results.items():
             if results:
                 topic, encoder = encoders.results[engine]
-                keys = key_bytes((result.key for result in results), encoders.key) if encoders.key else repeat(None)
-                # Keyless results would be scattered over the partitions, and read out of order.
-                partition = BY_KEY if encoders.key else 0
-                self._add(topic, keys, [encoder.encode(result.to_record()) for result in results], partition)
+                records = [result.to_record() for result in results]
+                self._add_keyed(topic, [(record["key"], encoder.encode(record)) for record in records], encoders.key)
+                if engine == "kmedian" and encoders.flat and (flat_topic := self._settings.flat_topic):
+                    finals = (record for record in records if record["final"])
+                    rows = [(record["key"], row) for record in finals for row in encoders.flat.encode(record)]
+                    self._add_keyed(flat_topic, rows, encoders.key)
         if delivery is None:
             return
         if out.scores and len(out.scores.batch) and encoders.scores:
@@ -75,6 +85,13 @@ class Outbox:
         for letter in dead_letters(self._settings.events, delivery.messages, out.rejects):
             self._effects.dead_letters.append(letter)
             self._effects.nbytes += letter.nbytes + _RECORD_OVERHEAD_BYTES
+
+    def _add_keyed(self, topic: str, messages: list[tuple[str, bytes]], key_field: str | None) -> None:
+        values = [value for _, value in messages]
+        if key_field:
+            self._add(topic, key_bytes((key for key, _ in messages), key_field), values, BY_KEY)
+        else:  # They would be scattered over the partitions, and read out of order.
+            self._add(topic, repeat(None), values, 0)
 
     def _add_scores(self, scores: Scores, encoder: ScoreEncoder, key: str | None, delivery: Delivery) -> None:
         batch, topic = scores.batch, self._settings.score_topic

@@ -7,6 +7,7 @@ import msgspec
 
 from gridmedian.errors import InputError
 from gridmedian.ingest.schema import Schema
+from gridmedian.kafka.cluster import Cluster
 from gridmedian.kafka.source import Place
 from gridmedian.migration import OWNER_KEY, read_owner
 from gridmedian.service.context import Context
@@ -44,18 +45,25 @@ def binding(context: Context, has_models: bool) -> dict[str, Any]:
     return {"input_topic": settings.events, "scale_out": settings.scale_out, **own}
 
 
-def look_for_models(context: Context) -> None:
-    """If any shard has stored models, these settings must fit them, and are known to read the input."""
-    for shard in range(context.shards):
-        tail, stored = context.cluster.read_tail(context.settings.state, shard, _TAIL_RECORDS), None
+def stored_settings(cluster: Cluster, state_topic: str) -> dict[str, Any] | None:
+    """Those of the first shard that has stored models."""
+    for shard in range(cluster.partition_count(state_topic)):
+        tail, stored = cluster.read_tail(state_topic, shard, _TAIL_RECORDS), None
         if value := tail.get(encode_name(POSITION)):
             stored = read_record(POSITION, value).take(POSITION, Position)
         elif value := tail.get(OWNER_KEY):
             stored = Position.of_format_1(read_owner(value))
         if stored and stored.has_models:
-            check_unchanged(stored.settings, binding(context, has_models=True))
-            context.proven.set()
-            return
+            return stored.settings
+    return None
+
+
+def look_for_models(context: Context) -> bool:
+    """If any shard has stored models, these settings must fit them, and are known to read the input."""
+    if stored := stored_settings(context.cluster, context.settings.state):
+        check_unchanged(stored, binding(context, has_models=True))
+        context.proven.set()
+    return stored is not None
 
 
 def resumable(context: Context, stored: Position | None, topic_id: str) -> Position | None:
@@ -67,8 +75,8 @@ def resumable(context: Context, stored: Position | None, topic_id: str) -> Posit
 
 def starting_places(context: Context, stored: Position | None, topic_id: str, ends: dict[int, int]) -> dict[int, Place]:
     """The stored places, once it is sure that nothing after them has been lost."""
-    topic, at_end = context.settings.events, stored is None and context.settings.start == "latest"
-    offsets = context.cluster.offsets(topic, ends, latest=at_end, committed=True)
+    settings, topic = context.settings, context.settings.events
+    offsets = context.cluster.offsets_from(topic, ends, "earliest" if stored else settings.start, settings.time_zone)
     starts = {partition: Place(offset) for partition, offset in sorted(offsets.items())}
     if stored is None:
         return starts

@@ -1,5 +1,6 @@
 """The settings of `gridmedian run` alone."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -18,6 +19,10 @@ class ServiceParameters(BaseModel):
         ("kmedian",), min_length=1, description="One or more of kmedian, subspace and hotspots."
     )
     score_topic: TopicName | None = Field(None, description="Score every event, and publish the scores here.")
+    flat_topic: TopicName | None = Field(
+        None, description="Also publish a flat row for each center here, for SQL sinks."
+    )
+    seed: Path | None = Field(None, description="On the first start, go on from this saved model.")
     dead_letter_topic: TopicName | None = Field(
         None, description="Where rejected messages go. Default: NAME-dead-letters."
     )

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from gridmedian.batch import Decoded
-from gridmedian.errors import InputError, UnavailableError, UnsettledError
+from gridmedian.errors import InputError, SettingsError, UnavailableError, UnsettledError
 from gridmedian.kafka.source import Fetched, Source
 from gridmedian.service.allowance import Allowance
 from gridmedian.service.context import Context
@@ -22,6 +22,7 @@ from gridmedian.service.outbox import Outbox
 from gridmedian.service.position import POSITION, Position, binding, resumable, starting_places
 from gridmedian.service.rejections import Rejections
 from gridmedian.service.restore import restore
+from gridmedian.service.seed import seeded_pipeline
 from gridmedian.service.timing import Cadence, Countdown
 from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.output import Limit, Output
@@ -52,6 +53,9 @@ class Shard:
         self.rejections = Rejections(number, context.proven)
         if self.pipeline:
             context.proven.set()
+        elif settings.seed:
+            self.pipeline = seeded_pipeline(settings.seed, job, self._is_own)
+            log.info("started from the seed", extra={"shard": number, "keys": self.pipeline.status().keys})
         now = time.monotonic()
         self._idleness, self._cadence = Idleness(partitions, settings.idle_after.seconds, now, read_ends), Cadence(now)
         self._pause = Countdown(settings.preview_after.seconds, now)
@@ -62,10 +66,14 @@ class Shard:
         self.is_waiting = False
         """For enough messages to settle the schema. That is no stall."""
         # At once, or a crash would move the start on, past events that came meanwhile.
-        if stored or settings.start == "latest" or self.committed == ends:
+        if stored or settings.start != "earliest" or self.committed == ends:
             self.commit()
         self._source = Source(cluster.clients, self._places, ends, need_stamps=job.timed)
         self._timeout, self._turns = 0.0, self._run()
+
+    def _is_own(self, key: str | None) -> bool:
+        shards = self._context.shards
+        return shards == 1 or self._intake.homes([key or ""], shards) == [self._number]
 
     def step(self, timeout: float) -> bool:
         """Do one bounded piece of work, and commit if that is due. Returns whether more is at hand."""
@@ -103,6 +111,10 @@ class Shard:
                 extra=msgspec.structs.asdict(self._intake.reader.schema) | {"shard": self._number},
             )
             self.pipeline = Pipeline(self._context.job, delivery.batch.names)
+        if self.pipeline and len(delivery.batch) and delivery.batch.names != self.pipeline.names:
+            raise SettingsError(
+                f"the input has the features {delivery.batch.names}, and the models {self.pipeline.names}"
+            )
         # Before the batch, so that a partition that wakes holds the watermark for its own tuples.
         yield from self._watch_partitions(self._source.lagging() | moved)
         if self.pipeline and len(delivery.batch):
@@ -210,7 +222,7 @@ class Shard:
 
     def commit(self) -> None:
         context, has_models, has_output = self._context, self.pipeline is not None, self._outbox.nbytes > 0
-        if not self._unsaved or (has_output and not context.proven.is_set()):
+        if not self._unsaved or (self._outbox.has_dead_letters and not context.proven.is_set()):
             return
         started = time.monotonic()
         if context.settings.scale_out and has_output:

@@ -89,6 +89,10 @@ class Parts:
     def take_if_there(self, name: Name, kind: type[SomePart]) -> SomePart | None:
         return self.take(name, kind) if name in self._encoded else None
 
+    def with_part(self, name: Name, part: Part) -> "Parts":
+        self._encoded[name] = encode_part(part)
+        return self
+
     def names(self) -> list[Name]:
         return list(self._encoded)
 

@@ -293,6 +293,11 @@ class Pipeline:
                     model.resize(added_steps)
             self._keys.touch(entry)
 
+    def keep_only(self, is_wanted: Callable[[Key], bool]) -> None:
+        for entry in self._keys.in_order():
+            for engine in [] if is_wanted(entry.key) else list(entry.models):
+                self._keys.drop(entry, engine)
+
     def merge(self, other: "Pipeline") -> Output:
         """Add the other's open time windows. Those that it has closed are closed here first, without its tuples."""
         assert self._time and other._time

@@ -52,18 +52,23 @@ def added_steps(stored: Mapping[str, Any], current: Mapping[str, Any]) -> int:
     return 0 if (now - before) % step else (now - before) // step
 
 
-def check_unchanged(stored: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> str:
+    """In words. Empty if state with the stored settings can go on with the current ones."""
     if added_steps(stored, current):
         stored = {**stored, "window": current["window"]}
-    changes = [
-        f"{name} was {value!r} and is now {current[name]!r}"
+    changes = {
+        name: f"{name} was {value!r} and is now {current[name]!r}"
         for name, value in {**dict.fromkeys(_UNSET_IN_FORMAT_1), **stored}.items()
         if name in current and current[name] != value
-    ]
-    if len(changes) == 1 and changes[0].startswith("window"):
-        changes[0] += f", and it can change only by whole steps of {current['step']}"
-    if changes:
+    }
+    if "window" in changes and "step" not in changes:
+        changes["window"] += f", and it can change only by whole steps of {current['step']}"
+    return "; ".join(changes.values())
+
+
+def check_unchanged(stored: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+    if changes := differences(stored, current):
         raise SettingsError(
-            f"the stored state does not fit these settings: {'; '.join(changes)}. Put that back, or start over "
+            f"the stored state does not fit these settings: {changes}. Put that back, or start over "
             "(for the service, with `gridmedian reset` or another --name)"
         )

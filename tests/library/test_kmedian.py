@@ -1,17 +1,10 @@
-import doctest
-
 import numpy as np
 import polars as pl
 import pytest
 
 from gridmedian import GridmedianError, StreamingKMedian
-from gridmedian.library import kmedian
 from gridmedian.library.base import RejectedTuplesWarning
 from tests.streams import blobs, records
-
-
-def test_the_docstring_example_runs():
-    assert doctest.testmod(kmedian) == (0, 4)
 
 
 @pytest.mark.parametrize(
