@@ -7,7 +7,7 @@ demo: .venv/installed
 	@$(BIN)/gridmedian demo
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 3 $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

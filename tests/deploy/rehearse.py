@@ -100,7 +100,7 @@ def use_service(image):
             wait_for(lambda: subprocess.run(image.probe, capture_output=True, **inside).returncode == 0, "health")
             call(["gridmedian", "produce", image.home / "atlantic_storms.csv.gz"], **inside)
             for more in ([], ["--subspace"]):
-                watch = ["gridmedian", "watch", "--json", "--count=30", "--timeout=120", *more]
+                watch = ["gridmedian", "watch", "--from=earliest", "--json", "--count=30", "--timeout=120", *more]
                 assert len(call(watch, stdout=subprocess.PIPE, **inside).stdout.splitlines()) == 30
             service.terminate()
             assert service.wait(60) == 0

@@ -30,5 +30,5 @@ def run(settings: Settings, _: Namespace) -> None:
         gc.freeze()  # Or each full collection would go through all the modules while requests wait.
         log.info("serving", extra={"address": address, "topic": settings.centers})
         while not stopping.wait(0.1):
-            if failure := view.results.failure or view.spots.failure:
+            if failure := view.results.failure:
                 raise failure

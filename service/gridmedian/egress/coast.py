@@ -10,6 +10,8 @@ from gridmedian.arrays import Floats
 
 # Finest first, each with the height in degrees of the largest view that needs it. The `maps` extra has the first two.
 _RESOLUTIONS = {"f": 1.0, "h": 5.0, "i": 30.0, "l": 100.0, "c": np.inf}
+# In a view that is smaller than this, their errors would mislead.
+_SMALLEST_VIEW = {"h": 0.02, "i": 0.1}
 _LAND, _LAKE, _ANTARCTICA = 1, 2, 5
 # The area in km² below which an island or lake is left out, for each square degree in view.
 _LEAST_AREA = 0.05
@@ -19,6 +21,8 @@ def coastlines(west: float, south: float, east: float, north: float) -> list[Flo
     """Lines of (longitude, latitude). The view may lie anywhere in longitude, and up to 360 degrees wide."""
     size = max(north - south, (east - west) / 2)
     resolution = next(name for name, largest in _RESOLUTIONS.items() if size <= largest and _find(f"gshhs_{name}.dat"))
+    if size < _SMALLEST_VIEW.get(resolution, 0):
+        return []
     (kinds, areas, counts, souths, norths, offsets), points = _read(resolution)
     is_wanted = np.isin(kinds, (_LAND, _LAKE, _ANTARCTICA)) & (norths >= south) & (souths <= north)
     middle, margin, lines = (west + east) / 2, size / 10, []

@@ -106,6 +106,8 @@ def routes(view: View) -> APIRouter:
     async def hotspots(key: str | None = None, form: Format = "json") -> Response:
         """The last event of each hot spot that has not ended, for one key or for all. The strongest comes first."""
         is_whole = await _wait_until(lambda: view.spots.is_whole)
+        if view.spots.failure:
+            raise HTTPException(503, "the topic of hot spots cannot be read: the log says why")
         spots = [spot for spot in view.spots.store.current() if key is None or spot["key"] == (key or None)]
         return (
             _geojson(spots, view.geometry.is_geo)

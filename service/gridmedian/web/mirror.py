@@ -51,7 +51,8 @@ class Mirror(Generic[Store]):
             except UnavailableError as error:
                 self._warn(f"will read topic {self._topic} again", error)
             except GridmedianError as error:
-                self.failure = error
+                self.failure, self.is_whole = error, True
+                self._warn(f"cannot read topic {self._topic}", error)
                 return
             self._stopping.wait(_RETRY_SECONDS)
 

@@ -7,6 +7,7 @@ const METRES_A_DEGREE = 111195;
 const TILE_PIXELS = 256,
   MOST_ZOOM = 18;
 const MOST_LABELS = 40;
+const LEAST_SPOT_PIXELS = 16;
 
 // `scene` has results, spots, the names of the axes `across` and `up`, the server's `setup`, and `coastOf(view)`.
 export function drawMap(svg, scene) {
@@ -55,20 +56,20 @@ export function drawMap(svg, scene) {
     );
     add(svg, "path", { class: "path", stroke: colour, d: pathThrough(path) });
   }
-  for (const spot of spots) {
-    add(
-      ring(boxOf(spot), { class: "spot" }, 9),
-      "title",
-      {},
-      `hot spot ${spot.id}: ${number(spot.count)} against ${number(spot.expected, 3)}`,
-    );
-  }
   last.centers.forEach((center, rank) => {
     const [[cx, cy], r] = [pixel(center), 4 + 16 * Math.sqrt(center.share)];
     const dot = add(svg, "circle", { class: "center", cx, cy, r, fill: colourOf(center.id) });
     add(dot, "title", {}, `center ${center.id}: ${(100 * center.share).toFixed(1)}%`);
     if (rank < MOST_LABELS) add(svg, "text", { class: "label", x: cx + r + 2, y: cy - r / 2 }, center.id);
   });
+  for (const spot of spots) {
+    add(
+      ring(boxOf(spot), { class: "spot" }, LEAST_SPOT_PIXELS),
+      "title",
+      {},
+      `hot spot ${spot.id}: ${number(spot.count)} against ${number(spot.expected, 3)}`,
+    );
+  }
   for (const stray of last.strays) {
     const [x, y] = pixel(stray).map((value, axis) => Math.min(Math.max(value, 8), [width, height][axis] - 8));
     add(
