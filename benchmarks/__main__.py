@@ -22,6 +22,7 @@ NAMES = [
     "fleets",
     "limits",
     "chaos",
+    "merging",
     "soak",
 ]
 

@@ -68,7 +68,12 @@ class Settings(
     @property
     def topics(self) -> list[str]:
         """All that the service uses."""
-        return [self.events, self.state, *self.output_topics]
+        return [self.events, self.state, *([self.panes] if self.merge else []), *self.output_topics]
+
+    @property
+    def splits_by_key(self) -> bool:
+        """Whether each key's model lives with the one partition that has its events."""
+        return self.scale_out and not self.merge
 
     @model_validator(mode="after")
     def _check_topics(self) -> Self:
@@ -76,6 +81,21 @@ class Settings(
             raise ValueError(f"topic {shared} is named for two purposes; each needs its own")
         if self.flat_topic and "kmedian" not in self.engines:
             raise ValueError("flat_topic needs the kmedian engine")
+        return self
+
+    @model_validator(mode="after")
+    def _check_merge(self) -> Self:
+        obstacles = {
+            "needs --scale-out": not self.scale_out,
+            "needs time windows, such as --window 1h: partitions have no common order to count tuples in": (
+                not self.window.timed
+            ),
+            "runs the kmedian engine only: the others cannot be merged": set(self.engines) != {"kmedian"},
+            "cannot score: the shard that reads an event does not have its centers": self.score_topic,
+            "cannot fill with the last value: that may be on another shard": "last" in self.fill.values(),
+        }
+        if self.merge and (obstacle := next((words for words, is_met in obstacles.items() if is_met), None)):
+            raise ValueError(f"--merge {obstacle}")
         return self
 
 

@@ -53,6 +53,8 @@ class KMedian(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, B
         model = self._new_model() if is_first else self.model_
         rows, row_weights = (points, weights) if self.window else _in_order(points, weights)
         result = (model.update(rows, weight=row_weights) + model.preview())[-1]
+        if not len(result.centers):
+            raise ValueError(f"the last {self.window} rows all have a sample_weight of zero, so there are no centers")
         self.model_, self.cluster_centers_, self.certified_ratio_ = model, result.centers, result.certified_ratio
         self._n_features_out = len(result.centers)
         self.labels_, distances = self._nearest(points)

@@ -235,3 +235,15 @@ def test_rows_that_cannot_be_written_are_refused(gridmedian, path, monkeypatch, 
     monkeypatch.chdir(path.parent)
     ran = gridmedian("cluster", path, "--features a,b", flags)
     assert ran.status and cause in ran.err and not ran.out
+
+
+def test_a_mistake_leaves_an_earlier_output_alone(gridmedian, path, tmp_path):
+    (out := tmp_path / "out.csv").write_text("precious")
+    assert gridmedian("cluster", path, "--features nope --out", out).status and out.read_text() == "precious"
+    assert "is a folder" in gridmedian("cluster", path, "--features a,b --save", tmp_path).err
+
+
+@pytest.mark.parametrize(("name", "read"), [("none.csv", pl.read_csv), ("none.parquet", pl.read_parquet)])
+def test_finding_no_hot_spot_still_writes_the_columns(gridmedian, path, tmp_path, name, read):
+    assert gridmedian("hotspots", path, "--features a,b --time at --out", tmp_path / name).status == 0
+    assert read(tmp_path / name).select("event", "a", "b").shape == (0, 3)

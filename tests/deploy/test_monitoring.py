@@ -29,7 +29,7 @@ def observed(keys, dimensions=2, **chosen):
     metrics, pipeline = Metrics(settings), Pipeline(service_job(settings), names)
     out = pipeline.update(Batch(names, points, rows, key=rows // 100, keys=keys))
     metrics.observe(0, out, seconds=1)
-    metrics.set_shards({0: ShardStatus(0, 0, True, pipeline)})
+    metrics.set_shards({0: ShardStatus(0, 0, True, pipeline, pipeline.status())})
     return metrics, out
 
 

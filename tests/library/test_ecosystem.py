@@ -120,3 +120,25 @@ def test_a_results_picture_colours_its_cells_by_center_and_earlier_results_stay_
     # The southern tip of Manhattan.
     assert np.linalg.norm(np.vstack(coast.get_segments()) % 360 - (285.985, 40.701), axis=1).min() < 0.01
     assert (tmp_path / "last.png").exists() and first.window_cells is None and first.plot().axes
+
+
+@pytest.mark.parametrize("settings", [{}, {"where": "kind=ok"}])
+def test_learn_one_reads_a_name_in_every_call(settings):
+    model = StreamingKMedian(k=1, window=100, features="a", **settings)
+    for a in range(6):
+        model.learn_one({"a": a, "city": "oslo", "kind": "ok"}, key="city")
+    assert [(result.key, result.count) for result in model.flush()] == [("oslo", 6)]
+
+
+@pytest.mark.parametrize("key", [None, 7.0, "Zu\u0308rich"])
+def test_predict_one_agrees_with_predict(key):
+    model = StreamingKMedian(k=2, window=10_000, features="x")
+    model.update([[0]], key=key)
+    assert model.predict_one({"x": 9}, key=key) == 0
+    model.update([[9]] * 500 + [[0]] * 100, key=key)
+    assert [model.predict_one({"x": x}, key=key) for x in (0, 9)] == model.predict([[0], [9]], key).tolist() == [1, 0]
+
+
+def test_the_estimator_names_a_window_without_weight():
+    with pytest.raises(ValueError, match="no centers"):
+        KMedian(2, window=100).fit(blobs(300), sample_weight=np.arange(300) < 200)

@@ -110,3 +110,27 @@ def test_another_count_window_keeps_the_panes(tmp_path, after):
     ]
     with pytest.raises(GridmedianError, match="only by whole steps of 100"):
         StreamingKMedian.load(tmp_path / "model", window=450)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_whichever_model_is_behind_its_windows_come_out_of_a_merge(order, tmp_path):
+    ahead, behind = StreamingKMedian(k=1, window="1h"), StreamingKMedian(k=1, window="1h")
+    start = T0 - T0 % (60 * MINUTE)
+    ahead.update(blobs(70), time=start + MINUTE * np.arange(70), key="oslo")
+    behind.update(blobs(50), time=start + MINUTE * np.arange(50), key="bern")
+    first, second = [ahead, behind][::order]
+    with pytest.raises(GridmedianError, match="take them with update"):
+        first.merge(second).save(tmp_path / "model")
+    merged_again = StreamingKMedian(k=1, window="1h").merge(first)
+    assert [(result.key, result.count) for result in merged_again.update([])] == [("bern", 50)]
+    assert [(result.key, result.count) for result in first.update([])] == [("bern", 50)]
+    first.save(tmp_path / "model")
+
+
+def test_a_key_younger_than_its_new_window_goes_on_publishing(tmp_path):
+    model, points = StreamingKMedian(k=1, window=100, step=10), blobs(1100)
+    model.update(points[:150])
+    model.save(tmp_path / "model")
+    results = StreamingKMedian.load(tmp_path / "model", window=1000).update(points[150:])
+    expected = [(max(60, end - 1000), end, min(end - 60, 1000)) for end in range(160, 1101, 10)]
+    assert [(result.window_start, result.window_end, result.count) for result in results] == expected

@@ -107,3 +107,13 @@ def test_flat_rows_in_avro_with_a_registry_and_in_connects_json_without(deploy, 
         rows = [read(message.value()) for message in deployment.read(topic, len(expected))]
         assert [(row["window_end"], row["id"], row["x"]) for row in rows] == expected
         assert {(row["key"], row["time"], row["final"]) for row in rows} == {("", None, True)}
+
+
+def test_a_seeded_start_that_reads_nothing_binds_no_setting(deploy, seed):
+    deployment = deploy(key="key", seed=seed, **WINDOWS, **{"from": "2000-01-01"})
+    deployment.send(events(range(700, 1200)))
+    wrong = deployment.start_thread(time="weight")
+    deployment.wait_for(lambda: wrong.metric("rejects_total") >= 500)
+    wrong.stop()
+    deployment.start_thread(time="time")
+    assert deployment.results(len(after_the_seed())) == after_the_seed()

@@ -1,7 +1,9 @@
 """A shard per partition never gives partial results silently. The chaos test moves shards between replicas."""
 
+from itertools import count
+
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import Producer, consistent, fnv1a, murmur2
 
 from gridmedian.cli.main import main
 from gridmedian.errors import SettingsError
@@ -18,7 +20,10 @@ def by_key(records):
 
 
 def test_a_key_on_the_wrong_partition_is_rejected_with_that_cause(deploy):
-    deployment, (first, second) = deploy(2, scale_out=True, window=100), (key_on(n, 2) for n in range(2))
+    deployment, (first, second) = (
+        deploy(2, scale_out=True, partitioner="murmur2", window=100),
+        (key_on(n, 2) for n in range(2)),
+    )
     deployment.send(map(event, POINTS[:200]), key=[first, second] * 100)
     deployment.send(map(event, POINTS[200:]), key=first, partition=1)
     deployment.start_thread()
@@ -29,13 +34,42 @@ def test_a_key_on_the_wrong_partition_is_rejected_with_that_cause(deploy):
     assert letters[0]["detail"] == "it is on partition 1, but --partitioner murmur2 puts its key on partition 0"
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [("crc32", "consistent_random"), ("fnv1a", "fnv1a_random")])
-def test_other_partitioners(deploy, ours, theirs):
-    deployment, keys = deploy(3, scale_out=True, partitioner=ours, window=10), [f"é{n}" for n in range(30)] * 10
+@pytest.mark.parametrize("theirs", ["consistent_random", "fnv1a_random"])
+def test_other_partitioners_need_not_be_named(deploy, theirs):
+    deployment, keys = deploy(3, scale_out=True, window=10), [f"é{n}" for n in range(30)] * 10
     deployment.producer = Producer(deployment.client | {"partitioner": theirs, "enable.idempotence": True})
     deployment.send(map(event, POINTS), key=keys)
     deployment.start_thread()
     assert by_key(deployment.results(30)) == by_key(library_records(POINTS, key=keys, window=10))
+
+
+def key_with_two_homes():
+    """Java's partitioner puts it on partition 0 of 2, and librdkafka's on 1, so each shard alone sees no fault."""
+    keys = (f"key-{n}".encode() for n in count())
+    return next(key for key in keys if (murmur2(key, 2), fnv1a(key, 2), consistent(key, 2)) == (0, 0, 1))
+
+
+def test_a_key_that_is_spread_stops_the_first_start_before_any_commit(deploy):
+    deployment = deploy(2, scale_out=True, window=100)
+    deployment.send(map(event, POINTS), key=key_with_two_homes(), partition=[0, 1] * 150)
+    with pytest.raises(SettingsError, match=r"keys are spread.*--merge"):
+        deployment.start_thread().wait()
+    assert not any(deployment.ends(deployment.topic(name))[0] for name in ("state", "centers", "dead-letters"))
+
+
+def test_a_key_that_is_spread_later_is_noticed_by_another_process(deploy):
+    deployment, key = deploy(2, scale_out=True, window=100), key_with_two_homes()
+    deployment.send(map(event, POINTS[:100]), key=key, partition=0)
+    first = deployment.start_thread()
+    deployment.wait_until_read({0: 100})
+    first.stop()
+    deployment.send(map(event, POINTS[100:]), key=key, partition=1)
+    with pytest.raises(SettingsError, match=r"keys are spread.*--merge"):
+        deployment.start_thread().wait()
+    assert len(deployment.results()) == 1 and deployment.read(deployment.topic("dead-letters")) == []
+
+    deployment.start_thread(partitioner="murmur2")
+    assert len(deployment.read(deployment.topic("dead-letters"), 200)) == 200
 
 
 def test_a_partition_of_heartbeats_alone_stops_no_other_shard(deploy):

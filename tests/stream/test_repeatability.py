@@ -97,7 +97,7 @@ def test_k_may_change_and_ids_go_on(saved, k):
     assert (len(result.ids), len(set(result.ids) & {0, 1, 2})) == (k, min(k, 3))
 
 
-@pytest.mark.parametrize("change", [{"window": 200}, {"step": 25}, {"scale": "none"}, {"features": "a,b"}])
+@pytest.mark.parametrize("change", [{"window": 199}, {"step": 25}, {"scale": "none"}, {"features": "a,b"}])
 def test_a_setting_that_does_not_fit_the_state_is_refused_by_name(saved, change):
     with pytest.raises(GridmedianError, match=f"{next(iter(change))} was "):
         StreamingKMedian.load(saved, **change)

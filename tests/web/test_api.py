@@ -56,7 +56,7 @@ def test_it_answers_as_the_library_does_and_learns_the_geometry_from_the_service
 
 def test_bad_requests_get_a_clear_refusal(brokers, make_topic, serve):
     publish(brokers, topic := make_topic(), [a_result(key="a"), a_result(key="gone", centers=[])])
-    client = serve(output_topic=topic)
+    client = serve(output_topic=topic, features="x,y")
     for path, status, detail in [
         ("centers", 400, "name one with key="),
         ("centers?key=b", 404, "no result for this key"),
@@ -127,3 +127,19 @@ def test_the_hot_spots_are_those_that_have_not_ended(brokers, make_topic, serve)
     assert feature["geometry"]["coordinates"] == pytest.approx([37.5, 10], abs=0.2)
     publish(brokers, topic, events[-1:], encoder=encoder)
     wait_for(lambda: client.get("/v1/hotspots").json()["hotspots"] == [])
+
+
+def test_it_does_not_guess_how_distance_is_measured(brokers, make_topic, serve):
+    publish(brokers, topic := make_topic(), [a_result()])
+    answer = serve(output_topic=topic, name="another").get("/v1/nearest?point=1,2")
+    assert answer.status_code == 503 and "--geo or --features" in answer.json()["detail"]
+
+
+def test_at_its_limit_it_forgets_the_key_that_was_silent_longest(brokers, make_topic, serve):
+    publish(brokers, topic := make_topic(), [a_result(key=key) for key in ("old", "mid", "Zürich")])
+    client = serve(output_topic=topic, max_keys=3)
+    wait_for(lambda: client.get("/v1/keys").json()["complete"])
+    publish(brokers, topic, [a_result(key="new")])
+    wait_for(lambda: "new" in client.get("/v1/keys").json()["keys"])
+    assert sorted(client.get("/v1/keys").json()["keys"]) == ["Zürich", "mid", "new"]
+    assert client.get("/v1/centers", params={"key": "Zu\u0308rich"}).json()["key"] == "Zürich"

@@ -12,6 +12,7 @@ from gridmedian.batch import Batch, Reason, concatenate
 from gridmedian.cli.console import remark, show
 from gridmedian.cli.rows import Rows
 from gridmedian.egress.row_file import RowFile
+from gridmedian.egress.rows import RowShape
 from gridmedian.errors import InputError, SettingsError
 from gridmedian.ingest.files.json_lines import GEOMETRY
 from gridmedian.ingest.schema import Schema
@@ -45,6 +46,8 @@ def open_file(job: Job, settings: Settings, arguments: Namespace) -> "FileRun":
     for target in targets:
         if target.exists() and Path(arguments.file).exists() and target.samefile(arguments.file):
             raise SettingsError(f"{target} is the input file, and would be overwritten")
+        if target.is_dir():
+            raise SettingsError(f"{target} is a folder")
         if [own.resolve() for own in targets].count(target.resolve()) > 1:
             raise SettingsError(f"{target} is named for two outputs")
     if arguments.save and not arguments.save.parent.is_dir():
@@ -77,7 +80,9 @@ class FileRun:
                     on_output(out)
                 if picture:
                     picture.add_results(records)
-        rows.conclude()
+            rows.conclude()
+            if row_file and self._pipeline:
+                row_file.ensure_columns(RowShape("hotspots" if job.hotspots else "kmedian", self._pipeline.names))
         if picture:
             picture.save(rows.name)
         _check_order(rows, stragglers)

@@ -1,6 +1,7 @@
 """`gridmedian reset`: starting over on purpose."""
 
 import sys
+import uuid
 from argparse import Namespace
 
 from gridmedian.cli.console import remark
@@ -9,6 +10,7 @@ from gridmedian.kafka.clients import Clients
 from gridmedian.kafka.cluster import Cluster
 from gridmedian.service.allowance import Allowance
 from gridmedian.service.context import STATE_TOPIC_CONFIG
+from gridmedian.service.exchange import EXCHANGE, StoredExchange
 from gridmedian.service.outbox import Outbox
 from gridmedian.service.position import POSITION, Position
 from gridmedian.settings import Settings
@@ -34,11 +36,14 @@ def run(settings: Settings, arguments: Namespace) -> None:
     if shards and shards != wanted:
         cluster.delete(settings.state)
     cluster.ensure(settings.state, wanted, STATE_TOPIC_CONFIG, like=settings.events)
+    if 0 < cluster.partition_count(settings.panes) < wanted:
+        cluster.delete(settings.panes)
+    exchange = StoredExchange(era=uuid.uuid4().hex)
     for shard in range(wanted):
         outbox, ledger = Outbox(cluster.clients, settings, shard, Allowance()), Ledger()
         stored = cluster.read_compacted(settings.state, shard, lambda: True)
         outbox.commit_in_pieces(((key, None) for key in stored), lambda: True)
         # An empty topic beside the group's offsets would look like a loss.
         blank = Position(settings={}, has_models=False, topic_id="", places={}, commits=0)
-        outbox.commit([*ledger.write({POSITION: blank}), ledger.manifest()])
+        outbox.commit([*ledger.write({EXCHANGE: exchange, POSITION: blank}), ledger.manifest()])
     remark(f"Erased the state of {settings.name}. Published results stay; the next run reads from --from.")

@@ -1,7 +1,7 @@
 """What the files that commands write have in common."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -22,7 +22,7 @@ def spreadsheet_text(values: Iterable[str | None]) -> pl.Series:
 
 
 class OutputFile:
-    """A context manager. The file is created on entry."""
+    """A context manager. An earlier file stays as it is until there is something to write, or the work is done."""
 
     def __init__(self, path: str | Path, contents: str, suffixes: tuple[str, ...]) -> None:
         self._path = Path(path)
@@ -30,21 +30,24 @@ class OutputFile:
         if self._suffix not in suffixes:
             choices = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
             raise SettingsError(f"{path}: the name of a {contents} file must end in {choices}")
-        self._file: BinaryIO
+        self._file: BinaryIO | None = None
+        self._handles = ExitStack()
 
     def __enter__(self) -> Self:
         try:
-            self._file = self._path.open("wb")
+            self._handles.enter_context(self._path.open("ab"))
         except OSError as error:
             raise SettingsError(f"{self._path}: {error.strerror}") from None
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         try:
-            self._finish()
+            if self._file or not failure:
+                with self._writing():
+                    self._finish()
         finally:
             with suppress(OSError):  # `_writing` has reported it
-                self._file.close()
+                self._handles.close()
 
     def _finish(self) -> None:
         """Write what must come last."""
@@ -52,6 +55,7 @@ class OutputFile:
     @contextmanager
     def _writing(self) -> Iterator[BinaryIO]:
         try:
+            self._file = self._file or self._handles.enter_context(self._path.open("wb"))
             yield self._file
             self._file.flush()
         except OSError as error:

@@ -23,9 +23,15 @@ class RowFile(OutputFile):
         self._frames: list[pl.DataFrame] = []
 
     def write(self, records: list[Record]) -> None:
-        if not records:
-            return
-        shape = RowShape.of_record(records[0])
+        if records:
+            self._write(RowShape.of_record(records[0]), records)
+
+    def ensure_columns(self, shape: RowShape) -> None:
+        """Finding nothing is a result too."""
+        if not (self._has_rows or self._frames or self._suffix == ".geojson"):
+            self._write(shape, [])
+
+    def _write(self, shape: RowShape, records: list[Record]) -> None:
         with self._writing() as file:
             if self._suffix == ".parquet":
                 self._frames.append(frame_of(shape, records))

@@ -93,7 +93,7 @@ class Clients:
             defaults |= {"transaction.timeout.ms": 30_000}
         else:
             defaults |= {"message.timeout.ms": 60_000, "linger.ms": 10}
-        fixed |= {"enable.idempotence": True, "partitioner": _PARTITIONERS[self.settings.partitioner]}
+        fixed |= {"enable.idempotence": True, "partitioner": _PARTITIONERS[self.settings.partitioner or "murmur2"]}
         return self._make(Producer, defaults, fixed)
 
     def _make(

@@ -107,8 +107,10 @@ class KafkaParameters(BaseModel):
         le=10_000,
         description="Create the input topic, if it is missing, with this many partitions.",
     )
-    partitioner: Literal["murmur2", "crc32", "fnv1a"] = Field(
-        "murmur2", description="How producers map keys to partitions: Java's, librdkafka's or Sarama's."
+    partitioner: Literal["murmur2", "crc32", "fnv1a"] | None = Field(
+        None,
+        description="How keys map to partitions: Java's, librdkafka's or Sarama's. Output uses it, or murmur2. "
+        "With --scale-out, events that are elsewhere are dead-lettered; by default it finds out which producers use.",
     )
     kafka: Annotated[dict[str, SecretStr], BeforeValidator(_client_properties)] = Field(
         {},
@@ -154,6 +156,10 @@ class KafkaParameters(BaseModel):
     @property
     def state(self) -> str:
         return f"{self.name}-state"
+
+    @property
+    def panes(self) -> str:
+        return f"{self.name}-panes"
 
     def client_properties(self) -> dict[str, str]:
         properties = {}

@@ -80,8 +80,10 @@ class _Partition:
 
 
 class Source:
-    def __init__(self, clients: Clients, places: dict[int, Place], ends: dict[int, int], need_stamps: bool) -> None:
-        self._topic, self._need_stamps = clients.settings.events, need_stamps
+    def __init__(
+        self, clients: Clients, topic: str, places: dict[int, Place], ends: dict[int, int], need_stamps: bool
+    ) -> None:
+        self._topic, self._need_stamps = topic, need_stamps
         self._partitions = {number: _Partition(at.offset, ends[number], at.epoch) for number, at in places.items()}
         self._consumer = clients.consumer()
         self._consumer.assign([TopicPartition(self._topic, number, at.offset) for number, at in places.items()])

@@ -4,17 +4,20 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from gridmedian.arrays import Floats, Ints
 from gridmedian.batch import Batch, Scores
 from gridmedian.grid.cells import pack
 from gridmedian.kmedian.model import Model
+from gridmedian.kmedian.panes import Pooled
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.result import Result
 from gridmedian.kmedian.summary import summarise_empty
 from gridmedian.stream.calendar import Calendar
 from gridmedian.stream.engine import Pace
+from gridmedian.stream.parts import Parts, encode_part
 from gridmedian.zones import local_times
 
 _NO_WEIGHTS, _NO_TIMES = np.empty(0), np.empty(0, np.int64)
@@ -28,6 +31,12 @@ class Columns(NamedTuple):
     times: Ints
 
 
+class Share(msgspec.Struct):
+    panes: Pooled
+    tuples: int
+    kept_from: int
+
+
 class CountWindows(Model):
     """A window closes on its key's own last tuple."""
 
@@ -36,7 +45,9 @@ class CountWindows(Model):
     @property
     def first_open(self) -> int:
         windows = self._plan.windows
-        return max((self.tuples - windows.length) // windows.step + 1, 0)
+        window = (self.tuples - windows.length) // windows.step + 1
+        # A key that has had results goes on with them, also if its window has been made longer than its life.
+        return window if self.last else max(window, 0)
 
     def _first_open_before(self, added_steps: int) -> int:
         windows = self._plan.windows
@@ -67,7 +78,7 @@ class CountWindows(Model):
         return [*results, summarise_empty(self._plan, heading, self.last)]
 
     def _windows_with_news(self) -> list[int]:
-        published = self._plan.windows.end(self.first_open - 1) if self.first_open else 0
+        published = self._plan.windows.end(self.first_open - 1) if self.first_open or self.last else 0
         return [self.first_open] if self.tuples > published else []
 
 
@@ -95,11 +106,15 @@ class TimeWindows(Model):
     def close(self, window: int) -> Result | None:
         return self._publish(window)
 
-    def absorb(self, other: "TimeWindows") -> None:
-        theirs = other.panes.snapshot()
-        theirs.drain(self.first_open)
-        self.panes.absorb(theirs.blocks, self.first_open)
-        self.tuples, self.kept_from = self.tuples + other.tuples, max(self.kept_from, other.kept_from)
+    def share(self) -> bytes:
+        return encode_part(Share(self.panes.pooled(self.first_open), self.tuples, self.kept_from))
+
+    def absorb(self, share: bytes) -> int:
+        theirs = Parts({("share",): share}).take(("share",), Share)
+        self.panes.absorb(theirs.panes, self.first_open)
+        self.tuples, self.kept_from = self.tuples + theirs.tuples, max(self.kept_from, theirs.kept_from)
+        by_pane = theirs.panes.tuples_by_pane(self._plan.windows)
+        return sum(tuples for pane, tuples in by_pane if self._first_open_holding(pane, self.first_open) is None)
 
     def next_due(self, window: int) -> int | None:
         window = self._calendar.first_unpublished(window)
@@ -115,12 +130,13 @@ class TimeWindows(Model):
 
     def _first_windows_of_panes(self, first_open: int) -> set[int]:
         """For each pane that has tuples, the first open window that holds it."""
-        windows, found = self._plan.windows, set()
-        for pane in self.panes.occupied_panes(first_open):
-            window = self._calendar.first_unpublished(max(windows.first_holding(pane), first_open))
-            if windows.first_pane(window) <= pane:
-                found.add(window)
-        return found
+        windows = (self._first_open_holding(pane, first_open) for pane in self.panes.occupied_panes(first_open))
+        return {window for window in windows if window is not None}
+
+    def _first_open_holding(self, pane: int, first_open: int) -> int | None:
+        windows = self._plan.windows
+        window = self._calendar.first_unpublished(max(windows.first_holding(pane), first_open))
+        return window if windows.first_pane(window) <= pane else None
 
 
 class KMedianEngine:

@@ -7,7 +7,7 @@ both moments, so batching changes nothing. Arrays are replaced, never changed: a
 import copy
 import heapq
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, Self
 
 import msgspec
@@ -19,7 +19,7 @@ from gridmedian.kmedian.draws import DRAWS, Stratum, mix, redraw
 from gridmedian.kmedian.frame import Frame
 from gridmedian.kmedian.plan import Plan
 from gridmedian.kmedian.samples import SAMPLE, thin
-from gridmedian.kmedian.windows import FANOUT, BlockId, widened
+from gridmedian.kmedian.windows import FANOUT, BlockId, Windows, widened
 from gridmedian.stream.parts import Name, Part, Parts
 
 _SMALL_CHUNK = 1024
@@ -53,6 +53,21 @@ class Chunk(msgspec.Struct, frozen=True, gc=False):
     """Of the inbox."""
 
     rows: Floats
+
+
+class Pooled(msgspec.Struct, frozen=True):
+    """All that one model's panes hold, for another's."""
+
+    blocks: list[tuple[BlockId, Block]]
+    rows: Floats
+    """Too few to be worth pooling."""
+    is_uneven: bool
+
+    def tuples_by_pane(self, windows: Windows) -> Iterator[tuple[int, int]]:
+        """A pane may come twice."""
+        yield from ((index, block.tuples) for (level, index), block in self.blocks if level == 0)
+        if len(self.rows):
+            yield from ((index, len(rows)) for (level, index), rows in windows.split(self.rows, False) if level == 0)
 
 
 class Contents(NamedTuple):
@@ -171,27 +186,40 @@ class Panes:
                 self._store(block_id, self._pooled(block_id, block, block.rows, block.tuples, block.squared_weight))
         return True
 
-    def absorb(self, blocks: Mapping[BlockId, Block], first_open: int) -> None:
-        """Add the blocks of another model with the same windows."""
-        first_pane = self._plan.windows.first_pane(first_open)
-        for block_id, block in blocks.items():
-            if _first_pane(block_id) >= first_pane:
-                self._join(block_id, block)
+    def pooled(self, first_open: int) -> Pooled:
+        """Changes nothing."""
+        panes = self.snapshot()
+        if self._waiting > self._plan.details[self.coarseness].block_budgets[-1]:
+            panes.drain(first_open)
+        rows = _joined([chunk.rows for chunk in panes._inbox] or [self._plan.no_rows])
+        return Pooled(list(panes.blocks.items()), rows, panes.is_uneven)
+
+    def absorb(self, other: Pooled, first_open: int) -> None:
+        """Add the panes of another model with the same steps."""
+        self.is_uneven |= other.is_uneven
+        self._join_all({block_id: self._checked(block) for block_id, block in other.blocks}, first_open)
+        self.add(_shaped(other.rows, self._plan.no_rows), first_open)
 
     def relevel(self, first_open: int) -> None:
         """For a window of another length, which may need more levels of blocks, or fewer."""
-        plan, old = self._plan, sorted(self.blocks.items())
-        self.depths = (self.depths + self.depths[-1:] * plan.windows.levels)[: plan.windows.levels]
+        levels, old = self._plan.windows.levels, dict(sorted(self.blocks.items()))
+        self.depths = (self.depths + self.depths[-1:] * levels)[:levels]
         self.blocks, self._expiries, self._block_bytes = {}, [], 0
-        for block_id, block in old:
-            if block_id[0] < plan.windows.levels:
-                self._store(block_id, block)
-        kept, panes = set(self.blocks), [(block_id, block) for block_id, block in old if block_id[0] == 0]
-        for level in range(1, plan.windows.levels):
-            for pane_id, block in panes:
-                if (block_id := (level, pane_id[1] // FANOUT**level)) not in kept:
-                    self._join(block_id, _scaled(block, plan.fading.between(pane_id, block_id) if plan.fading else 1.0))
-        self.expire(first_open)
+        self._join_all(old, first_open)
+
+    def _join_all(self, blocks: Mapping[BlockId, Block], first_open: int) -> None:
+        """Those of a shorter window lack the upper levels, which are then made of their panes."""
+        plan, first_pane = self._plan, self._plan.windows.first_pane(first_open)
+        for block_id, block in blocks.items():
+            level, index = block_id
+            if level < plan.windows.levels and _first_pane(block_id) >= first_pane:
+                self._join(block_id, block)
+            for upper in range(1, plan.windows.levels if level == 0 else 0):
+                upper_id = upper, index // FANOUT**upper
+                if upper_id not in blocks and _first_pane(upper_id) >= first_pane:
+                    self._join(
+                        upper_id, _scaled(block, plan.fading.between(block_id, upper_id) if plan.fading else 1.0)
+                    )
 
     def _join(self, block_id: BlockId, other: Block) -> None:
         plan = self._plan
@@ -207,7 +235,6 @@ class Panes:
             squared_weight=own.squared_weight + other.squared_weight,
             draws=mix(_stratum(own), _stratum(other), (*block_id, own.tuples, other.tuples)),
         )
-        self.is_uneven |= block.squared_weight != block.tuples
         if len(block.cells) + len(block.rows) > detail.block_budgets[block_id[0]] or len(block.sample) > SAMPLE:
             block = self._pooled(block_id, block, block.rows, block.tuples, block.squared_weight)
         self._store(block_id, block)
@@ -306,15 +333,18 @@ class Panes:
         plan = self._plan
         for name in parts.names():
             if isinstance(name[0], int):
-                block = _with_counts(parts.take(name, Block), plan.d)
-                cells, rows = _shaped(block.cells, plan.no_cells), _shaped(block.rows, plan.no_rows)
-                sample = _shaped(block.sample, plan.no_rows)
-                if block.draws is not None:
-                    _shaped(block.draws, plan.no_centers)
-                self._store((name[0], name[1]), msgspec.structs.replace(block, cells=cells, rows=rows, sample=sample))
+                self._store((name[0], name[1]), self._checked(_with_counts(parts.take(name, Block), plan.d)))
         while chunk := parts.take_if_there(("inbox", len(self._inbox)), Chunk):
             self._note_waiting(_shaped(chunk.rows, plan.no_rows))
             self._inbox.append(chunk)
+
+    def _checked(self, block: Block) -> Block:
+        """One that comes from outside."""
+        plan = self._plan
+        if block.draws is not None:
+            _shaped(block.draws, plan.no_centers)
+        rows, sample = _shaped(block.rows, plan.no_rows), _shaped(block.sample, plan.no_rows)
+        return msgspec.structs.replace(block, cells=_shaped(block.cells, plan.no_cells), rows=rows, sample=sample)
 
 
 def _empty_block(plan: Plan) -> Block:

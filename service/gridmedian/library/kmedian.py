@@ -1,6 +1,8 @@
 """k-median over a stream, as a Python class."""
 
+import copy
 import math
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -40,7 +42,7 @@ class _Guide(NamedTuple):
     ids: Ints
     centers: CenterMap
     good_until: float
-    """Counts calls of `learn_one`."""
+    """Counts the tuples passed."""
 
 
 class StreamingKMedian(StreamModel):
@@ -88,9 +90,12 @@ class StreamingKMedian(StreamModel):
         """
         if self._buffer is not None and self._buffer.offer(points, time, weight, key):
             self.rejects = []
+            self._learnt += len(points)  # type: ignore[arg-type]
             return []
         self._unbuffer()
-        out = self._note(self._with_overdue(self._run(Call(points, time, weight, key))))
+        call = Call(points, time, weight, key)
+        out = self._note(self._with_overdue(self._run(call)))
+        self._learnt += call.rows
         self.scores = out.scores
         if self._buffer is None and self._pipeline and self._reader and Buffer.suits(self._job):
             self._buffer = Buffer(self._pipeline, self._reader, self._job)
@@ -139,19 +144,23 @@ class StreamingKMedian(StreamModel):
         >>> model.predict_one({"height": 2}), model.predict_one({"height": 8})
         (0, 1)
         """
-        if self._pipeline:
+        if self._pipeline and not self._job.stream.where:
+            time, weight, key = (x.get(one, one) if isinstance(one, str) else one for one in (time, weight, key))
             self.update([_values(x, self._pipeline.names)], time=time, weight=weight, key=key)
         else:
             import polars as pl
 
             self.update(pl.DataFrame([{str(name): x[name] for name in x}]), time=time, weight=weight, key=key)
-        self._learnt += 1
 
     def predict_one(self, x: Mapping[Any, Any], *, key: str | int | None = None) -> int | None:
         """The id of the nearest center, or None before there are any. `learn_one` has an example."""
         if self._pipeline is None:
             return None
         own = None if key is None else str(key)
+        if own not in self._pipeline:  # It may be another spelling of one that is.
+            with suppress(InputError):
+                return int(self.predict([_values(x, self._pipeline.names)], key)[0])
+            return None
         if own not in self._guides or self._learnt > self._guides[own].good_until:
             self._unbuffer()
             model: Model | None = self._pipeline.model(_ENGINE, own)
@@ -179,8 +188,8 @@ class StreamingKMedian(StreamModel):
     def merge(self, other: "StreamingKMedian") -> Self:
         """Add the open time windows of a model with the same settings, which does not change. Returns this one.
 
-        Later results cover the tuples of both, and so do their bounds. Windows that `other` has already closed
-        are closed here first, without its tuples, and the next `update` or `flush` returns them.
+        Later results cover the tuples of both, and so do their bounds. A window that just one of the two has
+        closed is solved for the other's tuples alone, and the next `update` or `flush` returns it.
 
         >>> east, west = StreamingKMedian(k=2, window="1h"), StreamingKMedian(k=2, window="1h")
         >>> east.update([[9], [9]], time="2024-05-01T08:10") + west.update([[1]], time="2024-05-01T08:20")
@@ -192,11 +201,13 @@ class StreamingKMedian(StreamModel):
         self._unbuffer()
         other._unbuffer()
         self._check_mergeable(other)
+        other = copy.deepcopy(other)
         if other._pipeline and other._reader:
             if self._pipeline is None:
                 self._pipeline, self._keyed = Pipeline(self._job, other._pipeline.names), other._keyed
                 self._reader = self._new_reader(other._reader.layout.fields, other._reader.schema)
-            self._overdue = self._with_overdue(self._pipeline.merge(other._pipeline))
+            self._overdue = self._with_overdue(other._with_overdue(self._pipeline.merge(other._pipeline)))
+            self._guides.clear()
         return self
 
     def _check_mergeable(self, other: "StreamingKMedian") -> None:
@@ -210,6 +221,14 @@ class StreamingKMedian(StreamModel):
             theirs |= {"names": other._pipeline.names, "keyed": other._keyed}
         if name := next((name for name in own if own[name] != theirs[name]), None):
             raise SettingsError(f"the models cannot be merged: {name} is {own[name]!r} and {theirs[name]!r}")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        self._unbuffer()
+        if self._overdue.results[_ENGINE]:
+            raise InputError("a merge has closed windows, which a file does not hold: take them with update([]) first")
+        super().save(path)
+
+    save.__doc__ = StreamModel.save.__doc__
 
     def _to_bytes(self) -> bytes:
         self._unbuffer()

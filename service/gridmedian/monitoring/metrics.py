@@ -85,6 +85,7 @@ class ShardStatus(NamedTuple):
     """When it last committed some work, or had none waiting, on the monotonic clock."""
     is_open: bool
     pipeline: Pipeline | None
+    models: Status
 
 
 class Metrics(Collector):
@@ -149,6 +150,8 @@ class Metrics(Collector):
             self._insertion.observe(seconds - sum(solves))
         for reject in out.rejects:
             self._rejects.labels(reject.reason).inc()
+        for pooled in out.turned_away:
+            self._rejects.labels(pooled.reason).inc(pooled.tuples)
         for solve in solves:
             self._clustering.observe(solve)
         for engine, results in out.results.items():
@@ -172,10 +175,7 @@ class Metrics(Collector):
     def set_shards(self, statuses: dict[int, ShardStatus]) -> None:
         """Also frees the series of keys that have gone, or gone to another replica."""
         self._heartbeat_at = time.time()
-        self._statuses = {
-            shard: (status._replace(pipeline=None), status.pipeline.status() if status.pipeline else Status())
-            for shard, status in statuses.items()
-        }
+        self._statuses = {shard: (status._replace(pipeline=None), status.models) for shard, status in statuses.items()}
         for latest in self._latest.values():
             for key, (shard, _) in list(latest.items()):
                 if shard not in statuses or key not in (statuses[shard].pipeline or ()):

@@ -13,6 +13,7 @@ from gridmedian.kafka.cluster import Cluster
 from gridmedian.kmedian.strays import MAX_REPORTED
 from gridmedian.monitoring.metrics import Metrics
 from gridmedian.service.outbox import Encoders
+from gridmedian.service.placement import Placement
 from gridmedian.service.settings import SERVICE_HALF_LIFE
 from gridmedian.settings import Settings
 
@@ -37,6 +38,7 @@ class Topics(NamedTuple):
     """Of the input."""
     input_id: str
     state_id: str
+    panes_id: str | None
 
 
 @dataclass(frozen=True)
@@ -48,20 +50,22 @@ class Context:
     encoders: Encoders
     metrics: Metrics
     shards: int
+    placement: Placement
     proven: threading.Event = field(default_factory=threading.Event)
     """Set once these settings have read a tuple, on any shard. Until then no dead letter is committed."""
 
     def count_partitions(self) -> int:
-        """Of the input. Scaled out, any change is refused."""
+        """Of the input. Where keys stay with their partitions, any change is refused."""
         if not (count := self.cluster.partition_count(self.settings.events)):
             raise UnavailableError(f"the input topic {self.settings.events} is gone")
-        if self.settings.scale_out and count != self.shards:
+        if count < self.shards or (self.settings.splits_by_key and count != self.shards):
             raise _repartitioned(self.settings, self.shards, count)
         return count
 
     def describe_topics(self) -> Topics:
-        topic_id = self.cluster.topic_id
-        return Topics(self.count_partitions(), topic_id(self.settings.events), topic_id(self.settings.state))
+        settings, topic_id = self.settings, self.cluster.topic_id
+        panes_id = topic_id(settings.panes) if settings.merge else None
+        return Topics(self.count_partitions(), topic_id(settings.events), topic_id(settings.state), panes_id)
 
     def result_bytes(self, features: int) -> int:
         center = _CENTER_BYTES + features * _COORDINATE_BYTES
@@ -71,7 +75,7 @@ class Context:
 
 
 def service_job(settings: Settings) -> Job:
-    key = settings.key or (KAFKA_KEY if settings.scale_out else None)
+    key = settings.key or (KAFKA_KEY if settings.splits_by_key else None)
     own = settings.model_copy(update={"key": key, "half_life": settings.half_life or SERVICE_HALF_LIFE})
     kmedian, subspace, hotspots = (own if engine in settings.engines else None for engine in ENGINES)
     return Job(own, kmedian, subspace, settings.subspace_step, hotspots, scoring=bool(settings.score_topic))
@@ -83,9 +87,12 @@ def prepare_topics(settings: Settings, cluster: Cluster) -> int:
     partitions = cluster.ensure(events, settings.partitions) if settings.partitions else cluster.partition_count(events)
     if not partitions:
         raise SettingsError(f"the input topic {events} does not exist: check --input-topic, or pass --partitions 1")
-    shards = partitions if settings.scale_out else 1
-    if (found := cluster.ensure(state, shards, STATE_TOPIC_CONFIG, like=events)) != shards:
-        raise _repartitioned(settings, found, shards)
+    wanted = partitions if settings.scale_out else 1
+    shards = cluster.ensure(state, wanted, STATE_TOPIC_CONFIG, like=events)
+    if shards > wanted or (shards < wanted and not settings.merge):
+        raise _repartitioned(settings, shards, wanted)
+    if settings.merge and (found := cluster.ensure(settings.panes, shards, like=events)) < shards:
+        raise SettingsError(f"topic {settings.panes} has {found} partition(s), and needs {shards}: one for each shard")
     if (policy := cluster.cleanup_policy(state)) != "compact":
         raise SettingsError(f"topic {state} has cleanup.policy={policy}, which would lose state: set it to compact")
     for topic in settings.output_topics:

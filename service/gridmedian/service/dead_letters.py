@@ -1,9 +1,10 @@
 """Rejected messages, as records for the dead-letter topic."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gridmedian.batch import Reject
+from gridmedian.stream.output import TurnedAway
 
 MAX_DEAD_LETTER_BYTES = 512 << 10
 _MAX_KEY_BYTES = _MAX_HEADER_BYTES = _MAX_ITEMS_BYTES = 64 << 10
@@ -38,8 +39,18 @@ def dead_letters(topic: str, messages: Sequence[Any], rejects: list[Reject]) -> 
             "items": _ranges(sorted(reject.item for reject in group))[:_MAX_ITEMS_BYTES],
             "size": len(value),
         }
-        ours: Headers = [(f"gridmedian.{name}", str(fact).encode(errors="replace")) for name, fact in facts.items()]
-        yield DeadLetter(key and key[:_MAX_KEY_BYTES], value[:MAX_DEAD_LETTER_BYTES], _headers(message) + ours)
+        yield DeadLetter(key and key[:_MAX_KEY_BYTES], value[:MAX_DEAD_LETTER_BYTES], _headers(message) + _ours(facts))
+
+
+def pooled_dead_letter(topic: str, partition: int, turned_away: TurnedAway) -> DeadLetter:
+    """Their messages are no longer at hand, so it says only whose they were, and how many."""
+    parcel, tuples, reason, cause = turned_away
+    facts = {"reason": reason, "detail": cause, "topic": topic, "partition": partition, "tuples": tuples}
+    return DeadLetter(None if parcel.key is None else parcel.key.encode(errors="replace"), b"", _ours(facts))
+
+
+def _ours(facts: Mapping[str, object]) -> Headers:
+    return [(f"gridmedian.{name}", str(fact).encode(errors="replace")) for name, fact in facts.items()]
 
 
 def _headers(message: Any) -> Headers:

@@ -21,18 +21,24 @@ class Idleness:
         self._confirmed: dict[int, int] = {}
         self._ask_at = -math.inf
 
-    def active(self, heard: set[int], waiting: set[int], offsets: Mapping[int, int], now: float) -> dict[int, bool]:
-        """`heard` have had usable tuples since the last call, and `waiting` have messages that are not yet read."""
-        if waiting and now - max(self._heard.values()) >= self._after:
+    def active(
+        self, heard: set[int], waiting: set[int], offsets: Mapping[int, int], now: float, last: set[int] | None = None
+    ) -> dict[int, bool]:
+        """Of the partitions in `offsets`.
+
+        `heard` have had usable tuples since the last call, and `waiting` have messages that are not yet read. Where
+        other shards read some partitions, `heard` has those too, and `last` are those of the latest arrival.
+        """
+        if (waiting or heard) and now - max(self._heard.values()) >= self._after:
             # When a whole stream wakes, its partitions do so one by one, and the first must not run ahead.
             self._heard = dict.fromkeys(self._heard, now - self._after + min(_WAKE_SECONDS, self._after / 2))
-        self._heard |= dict.fromkeys(heard & self._heard.keys(), now)
+        self._heard |= dict.fromkeys(heard, now)
         # Those heard last stay in, so that silence leaves the watermark where they put it.
-        last = max(self._heard.values())
+        if last is None:
+            latest = max(self._heard.values())
+            last = {number for number, at in self._heard.items() if at == latest}
         silent = [
-            number
-            for number, at in self._heard.items()
-            if now - at >= self._after and at < last and number not in waiting
+            number for number in sorted(offsets.keys() - last - waiting) if now - self._heard[number] >= self._after
         ]
         if silent and now >= self._ask_at:
             # A partition whose broker is out of reach is silent too, so ask.
@@ -41,4 +47,4 @@ class Idleness:
             except UnavailableError:
                 self._confirmed, self._ask_at = {}, now + _RETRY_SECONDS
         idle = {number for number in silent if self._confirmed.get(number, math.inf) <= offsets[number]}
-        return {number: number not in idle for number in self._heard}
+        return {number: number not in idle for number in offsets}

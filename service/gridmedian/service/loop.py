@@ -18,8 +18,10 @@ from gridmedian.service.context import Context, prepare_topics, service_job
 from gridmedian.service.intake import Intake
 from gridmedian.service.lookout import Lookout
 from gridmedian.service.outbox import Encoders
+from gridmedian.service.placement import Placement
 from gridmedian.service.position import look_for_models
 from gridmedian.service.seed import seeded_pipeline
+from gridmedian.service.survey import survey_keys
 from gridmedian.service.tenure import Tenure
 from gridmedian.settings import Settings
 from gridmedian.warmup import warm_up
@@ -129,11 +131,15 @@ class Service:
         if shards is None or encoders is None:
             return None
         self.metrics.shard_count = shards
-        context = Context(settings, job, cluster, registry, encoders, self.metrics, shards)
+        placement = Placement(settings, job.stream.key, shards)
+        context = Context(settings, job, cluster, registry, encoders, self.metrics, shards, placement)
         # Before joining the group, or a standby with the wrong settings would fail only when it is needed.
         with suppress(UnavailableError, DamagedStateError):  # opening a shard checks again
-            if not look_for_models(context) and settings.seed:
-                seeded_pipeline(settings.seed, job, lambda _: False)
+            if not look_for_models(context):
+                if settings.seed:
+                    seeded_pipeline(settings.seed, job, lambda _: False)
+                if placement.is_inferred:
+                    survey_keys(context, self.health.beat)
         # A standby that loads its kernels now takes over sooner.
         warm_up(job, settings.format)
         return context

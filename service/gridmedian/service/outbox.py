@@ -14,7 +14,7 @@ from gridmedian.ingest.keys import key_bytes
 from gridmedian.ingest.messages.registry import Registry
 from gridmedian.kafka.clients import BY_KEY, Clients, send, send_all, translated
 from gridmedian.service.allowance import Allowance
-from gridmedian.service.dead_letters import DeadLetter, dead_letters
+from gridmedian.service.dead_letters import DeadLetter, dead_letters, pooled_dead_letter
 from gridmedian.service.delivery import Delivery
 from gridmedian.settings import Settings
 from gridmedian.stream.ledger import Record
@@ -78,11 +78,19 @@ class Outbox:
                     finals = (record for record in records if record["final"])
                     rows = [(record["key"], row) for record in finals for row in encoders.flat.encode(record)]
                     self._add_keyed(flat_topic, rows, encoders.key)
+        self._add_dead_letters(pooled_dead_letter(self._settings.panes, self._shard, one) for one in out.turned_away)
         if delivery is None:
             return
         if out.scores and len(out.scores.batch) and encoders.scores:
             self._add_scores(out.scores, encoders.scores, encoders.key, delivery)
-        for letter in dead_letters(self._settings.events, delivery.messages, out.rejects):
+        self._add_dead_letters(dead_letters(self._settings.events, delivery.messages, out.rejects))
+
+    def add_panes(self, by_partition: list[list[bytes]]) -> None:
+        for partition, values in enumerate(by_partition):
+            self._add(self._settings.panes, repeat(None), values, partition)
+
+    def _add_dead_letters(self, letters: Iterable[DeadLetter]) -> None:
+        for letter in letters:
             self._effects.dead_letters.append(letter)
             self._effects.nbytes += letter.nbytes + _RECORD_OVERHEAD_BYTES
 

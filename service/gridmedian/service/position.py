@@ -1,6 +1,7 @@
 """Where in its input a shard is: the part that every commit stores, and where to go on from it."""
 
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -31,6 +32,8 @@ class Position(msgspec.Struct):
     """How many there have been. The group's offsets repeat it, and so show when the state has been lost."""
     schema: Schema | None = None
     """How the input writes its values, once there are models."""
+    partitioners: list[str] | None = None
+    """Those that explain where the keys have been, if the service has to find that out."""
 
     @classmethod
     def of_format_1(cls, shard: dict[str, Any]) -> "Position":
@@ -42,20 +45,28 @@ class Position(msgspec.Struct):
 def binding(context: Context, has_models: bool) -> dict[str, Any]:
     settings = context.settings
     own = context.job.binding_settings() if has_models else {"from": settings.start}
-    return {"input_topic": settings.events, "scale_out": settings.scale_out, **own}
+    return {"input_topic": settings.events, "scale_out": "merge" if settings.merge else settings.scale_out, **own}
+
+
+def _stored_positions(cluster: Cluster, state_topic: str) -> Iterator[tuple[int, Position]]:
+    for shard in range(cluster.partition_count(state_topic)):
+        tail = cluster.read_tail(state_topic, shard, _TAIL_RECORDS)
+        if value := tail.get(encode_name(POSITION)):
+            yield shard, read_record(POSITION, value).take(POSITION, Position)
+        elif value := tail.get(OWNER_KEY):
+            yield shard, Position.of_format_1(read_owner(value))
 
 
 def stored_settings(cluster: Cluster, state_topic: str) -> dict[str, Any] | None:
     """Those of the first shard that has stored models."""
-    for shard in range(cluster.partition_count(state_topic)):
-        tail, stored = cluster.read_tail(state_topic, shard, _TAIL_RECORDS), None
-        if value := tail.get(encode_name(POSITION)):
-            stored = read_record(POSITION, value).take(POSITION, Position)
-        elif value := tail.get(OWNER_KEY):
-            stored = Position.of_format_1(read_owner(value))
-        if stored and stored.has_models:
-            return stored.settings
-    return None
+    return next((stored.settings for _, stored in _stored_positions(cluster, state_topic) if stored.has_models), None)
+
+
+def compare_partitioners(context: Context, input_id: str) -> None:
+    """Each partition's keys may fit a partitioner, and still none fit all."""
+    for shard, stored in _stored_positions(context.cluster, context.settings.state):
+        if stored.partitioners and stored.topic_id == input_id:
+            context.placement.keep(stored.partitioners, shard)
 
 
 def look_for_models(context: Context) -> bool:
@@ -81,7 +92,7 @@ def starting_places(context: Context, stored: Position | None, topic_id: str, en
     if stored is None:
         return starts
     if stored.topic_id != topic_id:
-        _gap(context, f"topic {topic} has been deleted and made anew")
+        note_gap(context, f"topic {topic} has been deleted and made anew")
         return starts
     # A partition that has been added since began at 0.
     return {
@@ -94,19 +105,21 @@ def _checked(context: Context, partition: int, wanted: Place, first: int, end: i
     topic = context.settings.events
     name = f"{topic}[{partition}]"
     if wanted.offset < first:
-        _gap(context, f"offsets {wanted.offset} to {first - 1} of {name} expired before they were read")
+        note_gap(context, f"offsets {wanted.offset} to {first - 1} of {name} expired before they were read")
         return Place(first)
     rewritten = context.cluster.first_rewritten(topic, partition, range(first, min(wanted.offset, end)), wanted.epoch)
     if rewritten is not None:
-        _gap(context, f"{name} was read up to offset {wanted.offset}, but has been cut back to {rewritten} and regrown")
+        note_gap(
+            context, f"{name} was read up to offset {wanted.offset}, but has been cut back to {rewritten} and regrown"
+        )
         return Place(rewritten)
     if wanted.offset > end:
-        _gap(context, f"{name} was read up to offset {wanted.offset}, but now ends at {end}")
+        note_gap(context, f"{name} was read up to offset {wanted.offset}, but now ends at {end}")
         return Place(end)
     return wanted
 
 
-def _gap(context: Context, what: str) -> None:
+def note_gap(context: Context, what: str) -> None:
     if not context.settings.accept_gap:
         raise InputError(f"{what}. Restart with --accept-gap to go on from what is there")
     context.metrics.gaps.inc()

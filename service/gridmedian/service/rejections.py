@@ -37,6 +37,11 @@ class Rejections:
         if self._filtered_in_a_row >= PROBATION_MESSAGES and not self._proven.is_set():
             self._lines.warn("no message has met --where yet", shard=self._shard, skipped=self._filtered_in_a_row)
 
+    def note_pooled(self, out: Output) -> None:
+        for pooled in out.turned_away:
+            facts = {"shard": self._shard, "reason": pooled.reason, "count": pooled.tuples, "example": pooled.cause}
+            self._lines.write(logging.WARNING, "rejected pooled tuples", pooled.reason, facts)
+
     def note(self, out: Output, messages: Sequence[Any]) -> None:
         for doubt in out.doubts:
             where = {"shard": self._shard, "partition": messages[doubt.origin].partition(), "key": doubt.key}

@@ -31,6 +31,8 @@ class Restored(NamedTuple):
     position: Position | None
     pipeline: Pipeline | None
     intake: Intake
+    parts: Parts
+    """Any others."""
 
 
 def restore(context: Context, shard: int, outbox: Outbox, keep_going: Callable[[], bool]) -> Restored:
@@ -49,7 +51,7 @@ def restore(context: Context, shard: int, outbox: Outbox, keep_going: Callable[[
             position = parts.take(POSITION, Position) if parts else None
             _check_against_group(context, shard, position)
             pipeline = _pipeline(context, position, parts)
-            restored = Restored(ledger, position, pipeline, _intake(context, position, pipeline))
+            restored = Restored(ledger, position, pipeline, _intake(context, position, pipeline), parts)
             restored.intake.reader.carry.load(parts)
     except DamagedStateError as error:
         raise lost_state(f"topic {state}, partition {shard}: {error}") from None
@@ -75,14 +77,14 @@ def _intake(context: Context, position: Position | None, pipeline: Pipeline | No
     schema = None
     if position and pipeline:
         schema = position.schema or schema_of_format_1(pipeline)
-        schema = msgspec.structs.replace(schema, has_exact_keys=schema.has_exact_keys or context.settings.scale_out)
+        schema = msgspec.structs.replace(schema, has_exact_keys=schema.has_exact_keys or context.settings.splits_by_key)
     return Intake(context.settings, context.job, context.registry, schema)
 
 
 def _check_against_group(context: Context, shard: int, position: Position | None) -> None:
     """The group's offsets are kept apart from the state, so they outlast its loss."""
     name, offsets = context.settings.name, context.cluster.group_offsets(context.settings.events)
-    own = [place for place in offsets if place.partition == shard or not context.settings.scale_out]
+    own = [place for place in offsets if place.partition % context.shards == shard]
     shown = commits_shown(own)
     if position is None and (shown or any(place.offset > 0 for place in own)):
         raise DamagedStateError(f"all of it is missing, though group {name} has offsets, so the service has run")
@@ -111,4 +113,4 @@ def _upgrade(
     changes = pipeline.changes() if pipeline else {}
     outbox.commit([*ledger.write(changes | {POSITION: position}), ledger.manifest()])
     log.info("upgraded the stored state", extra={"shard": shard})
-    return Restored(ledger, position, pipeline, _intake(context, position, pipeline))
+    return Restored(ledger, position, pipeline, _intake(context, position, pipeline), Parts({}))

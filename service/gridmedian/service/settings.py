@@ -31,6 +31,11 @@ class ServiceParameters(BaseModel):
         False,
         description="A shard per input partition, spread over the replicas, with a model per Kafka key.",
     )
+    merge: bool = Field(
+        False,
+        description="With --scale-out: merge the shards' panes, so that time windows scale with any keys or none, "
+        "however the topic is partitioned.",
+    )
     accept_gap: bool = Field(False, description="Go on, with a warning, when input has expired unread.")
     idle_after: Duration = Field(
         Span(30_000, timed=True),

@@ -8,7 +8,9 @@ from gridmedian.errors import UnavailableError
 from gridmedian.monitoring.metrics import ShardStatus
 from gridmedian.service.allowance import Allowance
 from gridmedian.service.context import Context
+from gridmedian.service.merging import MergingShard
 from gridmedian.service.shard import Shard
+from gridmedian.stream.output import Status
 
 _RETRY_SECONDS = 1.0
 log = logging.getLogger(__name__)
@@ -44,7 +46,8 @@ class Tenure:
 
     def _open(self) -> None:
         started = time.monotonic()
-        self.shard = Shard(self._context, self._number, self._allowance, self._keep_going)
+        kind = MergingShard if self._context.settings.merge else Shard
+        self.shard = kind(self._context, self._number, self._allowance, self._keep_going)
         self.opened_at = time.monotonic()
         if self.shard.committed != self._committed:
             self._committed, self._progress_at = self.shard.committed, self.opened_at
@@ -64,4 +67,6 @@ class Tenure:
             lag += max(known_ends.get(partition, 0), heard_ends.get(partition, 0), offset) - offset
         if shard and (shard.is_waiting or not (lag or shard.is_busy)):
             self._progress_at = time.monotonic()
-        return ShardStatus(lag, self._progress_at, shard is not None, shard.pipeline if shard else None)
+        if shard is None:
+            return ShardStatus(lag, self._progress_at, False, None, Status())
+        return ShardStatus(lag, self._progress_at, True, shard.pipeline, shard.status())

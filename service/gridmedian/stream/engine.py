@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from enum import Enum
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 from gridmedian.arrays import Ints
 from gridmedian.batch import Batch, Scores
@@ -89,8 +89,15 @@ class TimedModel(Model, Protocol):
     def next_due(self, window: int) -> int | None:
         """The first unpublished window from this one on that has a result. None if it has emptied."""
 
-    def absorb(self, other: Self) -> None:
-        """Add what another model holds of the windows that are open here. It does not change."""
+    @property
+    def tuples(self) -> int:
+        """How many it has taken."""
+
+    def share(self) -> bytes:
+        """What it holds, for `absorb`. Changes nothing."""
+
+    def absorb(self, share: bytes) -> int:
+        """Add what another model holds. Returns how many of those tuples are in no window that is open here."""
 
 
 class FollowingModel(CountingModel, Protocol):

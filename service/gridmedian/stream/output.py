@@ -5,7 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gridmedian.batch import Batch, Reject, Scores
+import msgspec
+
+from gridmedian.batch import Batch, Reason, Reject, Scores
 from gridmedian.stream.doubts import Doubt
 
 
@@ -21,12 +23,30 @@ class Limit(NamedTuple):
 NO_LIMIT = Limit()
 
 
+class Parcel(msgspec.Struct):
+    """Some of a key's tuples, pooled, on their way to another model."""
+
+    key: str | None
+    tuples: int
+    share: bytes
+
+
+class TurnedAway(NamedTuple):
+    """Tuples that were rejected only after they had been pooled."""
+
+    parcel: Parcel
+    tuples: int
+    reason: Reason
+    cause: str
+
+
 @dataclass(slots=True)
 class Output:
     results: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
     """By the engine's name."""
     scores: Scores | None = None
     rejects: list[Reject] = field(default_factory=list)
+    turned_away: list[TurnedAway] = field(default_factory=list)
     doubts: list[Doubt] = field(default_factory=list)
     """A few examples."""
     accepted: int = 0

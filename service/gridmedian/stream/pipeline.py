@@ -1,7 +1,7 @@
 """Batches in, results out: check, follow event time, route by key, and run the engines."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from gridmedian.stream.event_time import EventTime, StoredTime
 from gridmedian.stream.grouping import group_by_key
 from gridmedian.stream.keys import Entry, KeyTable
 from gridmedian.stream.memory import MemoryGuard
-from gridmedian.stream.output import NO_LIMIT, Limit, Output, Status
+from gridmedian.stream.output import NO_LIMIT, Limit, Output, Parcel, Status, TurnedAway
 from gridmedian.stream.parts import Name, Part, Parts, blaming
 from gridmedian.stream.passage import Passage
 from gridmedian.stream.task import Task, added_steps, check_unchanged
@@ -86,11 +86,13 @@ class Pipeline:
         passage = self._passage(None)
         return self._outputs(self._preview(self._keys.in_order(), MAX_POSITION, passage), passage, limit)
 
-    def preview_news(self, limit: Limit) -> Iterator[Output]:
+    def preview_news(self, limit: Limit, until: int | None = None) -> Iterator[Output]:
         """The same for the keys that have changed since the last call, without the windows of strays in time."""
         entries = [entry for entry in self._keys.in_order() if entry.key in self._keys.unpreviewed]
         self._keys.unpreviewed.clear()
-        passage, until = self._passage(None), self._time.clock.latest_plausible() if self._time else MAX_POSITION
+        if until is None:
+            until = self._time.clock.latest_plausible() if self._time else MAX_POSITION
+        passage = self._passage(None)
         return self._outputs(self._preview(entries, until, passage), passage, limit)
 
     def add_untimed(self, batch: Batch) -> Output:
@@ -298,17 +300,41 @@ class Pipeline:
             for engine in [] if is_wanted(entry.key) else list(entry.models):
                 self._keys.drop(entry, engine)
 
+    @property
+    def clock(self) -> Clock:
+        assert self._time is not None
+        return self._time.clock
+
+    def close_until(self, watermark: int, limit: Limit) -> Iterator[Output]:
+        """For a pipeline that is fed with parcels, and so follows the clocks of those who made them."""
+        self.clock.set_watermark(watermark)
+        passage = self._passage(None)
+        return self._outputs(self._catch_up(passage), passage, limit)
+
+    def absorb(self, parcels: Iterable[Parcel]) -> list[TurnedAway]:
+        turned_away = []
+        for parcel in parcels:
+            if refusal := self._memory.refusal(self._keys.entries.get(parcel.key), is_timed=True):
+                turned_away.append(TurnedAway(parcel, parcel.tuples, Reason.KEY_LIMIT, refusal))
+            elif late := self._absorb(parcel.key, parcel.share):
+                cause = "the clock went back to windows that had been published"
+                turned_away.append(TurnedAway(parcel, late, Reason.LATE, cause))
+        return turned_away
+
+    def _absorb(self, key: Key, share: bytes) -> int:
+        entry, [engine] = self._keys.open(key), self._timed
+        model: TimedModel = entry.models[engine]
+        late = model.absorb(share)
+        self._keys.touch(entry)
+        return late
+
     def merge(self, other: "Pipeline") -> Output:
-        """Add the other's open time windows. Those that it has closed are closed here first, without its tuples."""
-        assert self._time and other._time
-        if other._time.clock.watermark > self._time.clock.watermark:
-            self._time.clock.load(other._time.clock.store())
-        [out] = self.settle(Silence.NONE)
+        """Add the other's open time windows, which uses it up. The one that is behind catches up first."""
+        [behind, ahead], [engine] = sorted((self, other), key=lambda one: one.clock.watermark), self._timed
+        if behind.clock.watermark < ahead.clock.watermark:
+            behind.clock.load(ahead.clock.store())
+        [out] = behind.settle(Silence.NONE)
         for theirs in other._keys.in_order():
-            entry = self._keys.open(theirs.key)
-            for engine in self._timed:
-                model: TimedModel = entry.models[engine]
-                model.absorb(theirs.models[engine])
-            self._keys.touch(entry)
+            self._absorb(theirs.key, theirs.models[engine].share())
         list(self._memory.coarsen())
         return out

@@ -96,6 +96,12 @@ def routes(view: View) -> APIRouter:
     async def nearest(request: Request, key: KeyParameter = "", point: str | None = None) -> Response:
         """The center that is nearest to a point. Give it as `point=40.7,-74.0`, or as `lat=40.7&lon=-74.0`."""
         record = view.record(value := await _current(view, key))
+        if not await _wait_until(lambda: view.knows_geometry):
+            raise HTTPException(
+                503,
+                f"topic {view.settings.state} does not say how the service measures distance: "
+                "start serve with the service's --name, or with its --geo or --features",
+            )
         if not record["centers"]:
             raise HTTPException(404, "the key's last window is empty")
         center, distance = view.nearest(value, _point(request, point, features_of(record)))

@@ -1,7 +1,8 @@
 """What the result topics hold that is still current. One thread writes to a store, and others read."""
 
 import threading
-from collections import deque
+import unicodedata
+from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 
 from gridmedian.egress.records import RecordDecoder
@@ -28,7 +29,7 @@ class _Results:
 class ResultStore:
     def __init__(self, decoder: RecordDecoder, most_keys: int, most_history: int = MOST_HISTORY) -> None:
         self._decoder, self._most_keys, self._most_history = decoder, most_keys, most_history
-        self._by_key: dict[Key, _Results] = {}
+        self._by_key: OrderedDict[Key, _Results] = OrderedDict()
         """The key that was last heard of comes last."""
         self._lock = threading.Lock()
         self._full: set[bytes | None] = set()
@@ -54,6 +55,7 @@ class ResultStore:
         with self._lock:
             if heading.key not in self._by_key and len(self._by_key) < self._most_keys:
                 self._by_key[heading.key] = _Results(preview=None if heading.final else value)
+                self._by_key.move_to_end(heading.key, last=False)
             own = self._by_key.get(heading.key)
             if own and heading.final and len(own.finals) < self._depth(value):
                 own.finals.appendleft(value)
@@ -74,19 +76,23 @@ class ResultStore:
             return list(self._by_key)
 
     def has_final(self, key: Key) -> bool:
-        return bool((own := self._by_key.get(key)) and own.finals)
+        return bool((own := self._find(key)) and own.finals)
+
+    def _find(self, key: Key) -> _Results | None:
+        """The service composes accented letters, unless it takes keys as bytes."""
+        return self._by_key.get(key) or self._by_key.get(key and unicodedata.normalize("NFC", key))
 
     def current(self, key: Key, with_previews: bool = False) -> bytes | None:
         """The key's last final result or, before one or if asked for, its last preview."""
         with self._lock:
-            if (own := self._by_key.get(key)) is None:
+            if (own := self._find(key)) is None:
                 return None
             return own.preview if own.preview and (with_previews or not own.finals) else own.finals[-1]
 
     def history(self, key: Key) -> list[bytes]:
         """Its final results, oldest first, or else its last preview."""
         with self._lock:
-            own = self._by_key.get(key) or _Results()
+            own = self._find(key) or _Results()
             return list(own.finals or filter(None, [own.preview]))
 
 

@@ -62,6 +62,10 @@ class View:
         self.results.stop()
         self.spots.stop()
 
+    @property
+    def knows_geometry(self) -> bool:
+        return bool(self._has_stored_geometry or self.settings.geo or self.settings.features)
+
     def _look(self) -> None:
         """At the service's own settings. Where they may not be read, those that were given here stand."""
         if time.monotonic() < self._looked_at + _SECONDS_BETWEEN_LOOKS[self._has_stored_geometry]:

@@ -52,6 +52,15 @@ class Reading(NamedTuple):
         return self.findings[2]  # type: ignore[no-any-return]
 
 
+class Progress(NamedTuple):
+    time: int
+    arrival: int
+
+    def is_ahead_of(self, other: "Progress") -> bool:
+        """By both, since either alone may come of a wrong clock."""
+        return self.time > other.time and self.arrival >= other.arrival
+
+
 class StoredClock(msgspec.Struct):
     stream: Columns
     partitions: Columns
@@ -82,13 +91,42 @@ class Clock:
     def grace(self) -> int:
         return self._stream("grace")
 
-    def set_partitions(self, active: Mapping[int, bool]) -> None:
-        """Say which partitions there are, and which of them are not idle."""
+    def add_partitions(self, count: int) -> None:
+        """Up to this many in all."""
         stream, partitions, ahead, back = self._state
-        if (added := max(active) + 1 - len(partitions)) > 0:
+        if (added := count - len(partitions)) > 0:
             partitions = _extended(partitions, NEW_PARTITION, added)
             self._state = State(stream, partitions, _extended(ahead, NEW_JUMP, added), _extended(back, NEW_JUMP, added))
-        partitions["is_active"] = [active.get(number, False) for number in range(len(partitions))]
+
+    def set_partitions(self, active: Mapping[int, bool]) -> None:
+        """Say which of these partitions are not idle."""
+        self.add_partitions(max(active) + 1)
+        self._state.partitions["is_active"][list(active)] = list(active.values())
+
+    def set_watermark(self, watermark: int) -> None:
+        """Where other clocks decide it."""
+        self._state.stream["watermark"] = watermark
+
+    def partition_rows(self, numbers: list[int]) -> Records:
+        return self._state.partitions[numbers]
+
+    def copy_partitions(self, numbers: list[int], rows: Columns) -> None:
+        """From the clock that reads them. `settle` then acts on it."""
+        self.add_partitions(max(numbers) + 1)
+        copied = from_columns(rows, NEW_PARTITION.dtype)
+        copied["is_heard"] |= self._state.partitions["is_heard"][numbers]
+        self._state.partitions[numbers] = copied
+
+    def slowest(self, numbers: list[int]) -> Progress | None:
+        """Of those partitions that are not idle."""
+        rows = self._state.partitions[numbers]
+        rows = rows[rows["is_active"]]
+        return Progress(int(rows["time"].min()), int(rows["heard_at"].min())) if len(rows) else None
+
+    def last_heard(self) -> set[int]:
+        """The partitions of the latest arrival."""
+        arrivals = self._state.partitions["heard_at"]
+        return set(np.flatnonzero(arrivals == arrivals.max()).tolist())
 
     def take_heard(self) -> set[int]:
         """The partitions whose tuples have counted for the clock since the last call."""
