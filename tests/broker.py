@@ -88,9 +88,10 @@ class LocalKafka:
     """One broker on loopback, run from Kafka's jars. Leaving the context ends it and deletes its data.
 
     `extra_properties` override `.properties`. To add a listener, update those before entering the context.
+    `plugin` is a Java source file, whose classes the properties may name.
     """
 
-    def __init__(self, port=None, extra_properties=None, cluster_id=None, java_options=("-Xmx512m",)):
+    def __init__(self, port=None, extra_properties=None, cluster_id=None, java_options=("-Xmx512m",), plugin=None):
         spare, controller = free_ports(2)
         self.port = port or spare
         self.address = f"{HOST}:{self.port}"
@@ -102,6 +103,7 @@ class LocalKafka:
             **(extra_properties or {}),
         }
         self._cluster_id, self._java_options = cluster_id or _new_cluster_id(), java_options
+        self._plugin = plugin
         self.folder = None
         self.process = None
 
@@ -126,8 +128,12 @@ class LocalKafka:
         except OSError as error:
             raise RuntimeError(f"cannot listen on {self.address}: {os.strerror(error.errno)}") from None
         jars = classpath(f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}", LOGGING)
-        java = ["java", *self._java_options, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", jars]
         self.folder = self.folder or Path(tempfile.mkdtemp(prefix="gridmedian-kafka-"))
+        if self._plugin:
+            require("javac")
+            run("javac", "-proc:none", "-cp", jars, "-d", self.folder / "classes", self._plugin)
+            jars += f"{os.pathsep}{self.folder / 'classes'}"
+        java = ["java", *self._java_options, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", jars]
         config, data, log = (self.folder / name for name in ("server.properties", "data", "broker.log"))
         properties = {"log.dirs": data.as_posix(), **self.properties}
         config.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))

@@ -37,6 +37,32 @@ def test_what_would_break_a_guarantee_is_refused_by_name(name):
         with_properties({name: "1"})
 
 
+def test_a_refused_property_is_accepted_at_the_value_that_is_used_anyway():
+    agreeing = {"acks": "-1", "enable.idempotence": True, "enable.auto.commit": "False", "group.id": "mine"}
+    flags = {"name": "mine", "brokers": "a:1", "kafka": agreeing | {"bootstrap.servers": "a:1"}}
+    assert load_settings(None, {}, flags).client_properties() == {}
+    with pytest.raises(SettingsError, match="use --brokers"):
+        load_settings(None, {}, flags | {"brokers": "b:1"})
+    with pytest.raises(SettingsError, match="cannot be set to anything but true"):
+        with_properties({"enable.idempotence": False})
+
+
+@pytest.mark.parametrize(
+    ("properties", "expected"),
+    [
+        ({}, 30_000),
+        ({"socket.timeout.ms": 5000}, 30_000),
+        ({"socket.timeout.ms": 60_000}, 60_000),
+        ({"socket.timeout.ms": 60_000, "delivery.timeout.ms": 120_000}, 120_000),
+        ({"socket.timeout.ms": 5000, "transaction.timeout.ms": 10_000}, 10_000),
+    ],
+)
+def test_the_transaction_timeout_makes_room_for_the_users(monkeypatch, properties, expected):
+    monkeypatch.setattr(clients, "Producer", dict)
+    made = with_properties(properties).producer(**{"transactional.id": "a"})
+    assert int(made["transaction.timeout.ms"]) == expected
+
+
 def test_a_secret_comes_from_a_file_and_stays_out_of_the_settings_text(tmp_path, producer_settings):
     (tmp_path / "password").write_text(f"{SECRET}\r\n")
     environment = {"GRIDMEDIAN_KAFKA_SASL_PASSWORD_FILE": str(tmp_path / "password")}

@@ -19,6 +19,8 @@ from gridmedian.batch import Fields, Reason
 from gridmedian.errors import SettingsError, UnavailableError
 from gridmedian.ingest.messages import registry as registry_module
 from gridmedian.ingest.messages.registry import Registry
+from gridmedian.kafka.clients import Clients
+from gridmedian.settings import Settings
 from tests.apicurio import new_topic
 from tests.ingest.messages import EVENT, Topic, bare, confluent, reasons, record, single_object, tuples
 from tests.registry_double import HANG_UP, RegistryDouble
@@ -114,6 +116,49 @@ def test_a_lost_reference_or_a_malformed_schema_is_named(double, faulty):
     messages = [b"\0" + schema_id.to_bytes(4) for schema_id in (lost, double.add({"type": "x"}))]
     first, second = Topic(XY, "avro", registry=faulty).decode(messages).rejects
     assert "shared/Lost" in first.detail and "not a valid Avro schema" in second.detail
+
+
+def from_settings(double, **settings):
+    return Clients(Settings(registry=double.url, **settings)).registry()
+
+
+@pytest.mark.parametrize(
+    ("context", "point"), [("staging", (2, 1)), (".staging", (2, 1)), (".", (1, 2)), (None, (1, 2))]
+)
+def test_an_id_means_the_schema_of_the_chosen_context(double, context, point):
+    assert double.add(POINT) == double.add(record("Point", y="double", x="double"), subject=":.staging:points") == 1
+    decoder = Topic(XY, "avro", registry=from_settings(double, registry_context=context))
+    assert tuples(decoder.decode([confluent(1, POINT, {"x": 1, "y": 2})])) == [point]
+
+
+def test_a_reference_is_in_the_context_of_its_schema_unless_it_names_one(double):
+    def uses(**subjects):
+        return [{"name": name, "subject": subject, "version": 1} for name, subject in subjects.items()]
+
+    for context in ("", ":.staging:", ":.shared:"):
+        double.add(f"point of {context}", subject=f"{context}point")
+    double.add("place", references=uses(Far="point"), subject=":.shared:place")
+    trip = double.add("trip", references=uses(Near="point", Place=":.shared:place"), subject=":.staging:trip")
+    found = from_settings(double, registry_context="staging").schema(trip).references
+    assert dict(found) == {"Near": "point of :.staging:", "Far": "point of :.shared:", "Place": "place"}
+
+
+def test_output_schemas_are_registered_and_found_in_the_context(double):
+    double.add(EVENT), double.add(POINT)
+    for double.read_only in (False, True):
+        assert from_settings(double, registry_context="staging").register("out-value", json.dumps(POINT)) == 1
+    assert ":.staging:out-value" in double.versions
+
+
+def test_confluent_clouds_headers_go_with_a_token(double):
+    cloud, schema_id = {"registry_cluster": "lsrc-1", "registry_identity_pool": "pool-2"}, double.add(POINT)
+    from_settings(double, registry_token="abc", **cloud).schema(schema_id)
+    sent = [double.headers[name] for name in ("Authorization", "target-sr-cluster", "Confluent-Identity-Pool-Id")]
+    assert sent == ["Bearer abc", "lsrc-1", "pool-2"]
+    from_settings(double, registry_token="abc").schema(schema_id)
+    assert "Confluent-Identity-Pool-Id" not in double.headers
+    with pytest.raises(SettingsError, match="without a token"):
+        from_settings(double, **cloud)
 
 
 def test_a_real_registry_rejects_an_unknown_id_or_guid(registry, monkeypatch):

@@ -13,7 +13,7 @@ from gridmedian.settings import SECTIONS, Settings, load_settings
 
 _FIELDS = set(FieldParameters.model_fields)
 _TIMES = {name for name in _FIELDS if name.startswith("time")}
-_CONNECTION = {"brokers", "name", "kafka"}
+_CONNECTION = {"brokers", "name", "kafka", "oauth_callback"}
 _REGISTRY = {name for name in Settings.model_fields if name.startswith("registry")}
 
 

@@ -1,5 +1,6 @@
 """Topic administration and whole-partition reads: all that the demo's embedded broker cannot do."""
 
+import logging
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -16,7 +17,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import ClusterMetadata, ConfigResource, NewTopic, OffsetSpec
 
 from gridmedian.errors import SettingsError, UnavailableError
-from gridmedian.kafka.clients import Clients, translate, translated
+from gridmedian.kafka.clients import SIGN_IN_FAILURES, Clients, translate, translated
 from gridmedian.kafka.settings import moment_of
 
 CONNECT_SECONDS = 10
@@ -27,17 +28,32 @@ _RECORDS_AT_A_TIME = 200
 # Enough to hold a record, where transaction markers lie between them.
 _PROBED_OFFSETS = 8
 _NOT_THE_CAUSE = (KafkaError._ALL_BROKERS_DOWN, KafkaError._TIMED_OUT)
+# A topic's other settings are tuning.
+_ESSENTIAL = "cleanup.policy"
+_SETTING_REFUSED = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST)
+log = logging.getLogger(__name__)
+
+
+class _Causes:
+    """What the client has reported of its connections. A request itself fails only with "transport failure"."""
+
+    def __init__(self) -> None:
+        self.latest: KafkaError | None = None
+        self.sign_in: KafkaError | None = None
+
+    def note(self, error: KafkaError) -> None:
+        if error.code() in SIGN_IN_FAILURES:
+            # The first is the cause: with no token, each connection then fails too.
+            self.sign_in = self.sign_in or error
+        elif error.code() not in _NOT_THE_CAUSE:
+            self.latest = error
 
 
 class Cluster:
     def __init__(self, clients: Clients) -> None:
         self.clients = clients
-        self._last_error: KafkaError | None = None
-        self._admin = clients.admin(self._note_error)
-
-    def _note_error(self, error: KafkaError) -> None:
-        if error.code() not in _NOT_THE_CAUSE:
-            self._last_error = error
+        self._causes = _Causes()
+        self._admin = clients.admin(self._causes.note)
 
     def connect(self) -> None:
         """Fail in one line, and quickly if the credentials are wrong, unless a broker answers."""
@@ -51,7 +67,9 @@ class Cluster:
                 return
             except KafkaException as error:
                 self._admin.poll(0)
-                failure = translate(self._last_error or error.args[0], doing)
+                failure = translate(self._causes.latest or error.args[0], doing)
+            if refusal := self._causes.sign_in:
+                failure = SettingsError(f"cannot sign in to Kafka at {self.clients.settings.brokers}: {refusal.str()}")
             if isinstance(failure, SettingsError) or time.monotonic() > deadline:
                 raise type(failure)(self.clients.redact(str(failure)))
 
@@ -62,7 +80,12 @@ class Cluster:
     def _metadata(self, topic: str) -> ClusterMetadata:
         self._admin.poll(0)
         with translated(f"look up topic {topic}"):
-            metadata = self._admin.list_topics(topic, timeout=REQUEST_SECONDS)
+            try:
+                metadata = self._admin.list_topics(topic, timeout=REQUEST_SECONDS)
+            except KafkaException as failure:
+                self._admin.poll(0)
+                raise KafkaException(self._causes.sign_in or failure.args[0]) from None
+            self._causes.sign_in = None
             if (error := metadata.topics[topic].error) and error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                 raise KafkaException(error)
         return metadata
@@ -74,17 +97,32 @@ class Cluster:
             return str(futures[topic].result().topic_id)
 
     def ensure(self, topic: str, partitions: int, config: dict[str, str] | None = None, like: str = "") -> int:
-        """Create the topic unless it exists, as well replicated as topic `like`. Returns its number of partitions."""
+        """Create the topic unless it exists, as well replicated as topic `like`. Returns its number of partitions.
+
+        Of `config`, all but cleanup.policy is left out if the cluster refuses it, as managed ones do.
+        """
         if count := self.partition_count(topic):
             return count
         replicas = self._replicas_like(like) if like else _BROKERS_DEFAULT
         try:
-            new = NewTopic(topic, partitions, replicas, config=config or {})
-            self._admin.create_topics([new], request_timeout=2 * REQUEST_SECONDS)[topic].result()
+            self._create(topic, partitions, replicas, config or {})
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise translate(error.args[0], f"create the missing topic {topic}") from None
         return self.await_partitions(topic, exist=True)
+
+    def _create(self, topic: str, partitions: int, replicas: int, config: dict[str, str]) -> None:
+        def request(settings: dict[str, str], validate_only: bool) -> None:
+            new, seconds = NewTopic(topic, partitions, replicas, config=settings), 2 * REQUEST_SECONDS
+            self._admin.create_topics([new], validate_only=validate_only, request_timeout=seconds)[topic].result()
+
+        allowed = _allowed_part(config, lambda settings: request(settings, validate_only=True))
+        request(allowed, validate_only=False)
+        if refused := sorted(config.keys() - allowed.keys()):
+            log.warning(
+                "created a topic without the tuning that the cluster refuses",
+                extra={"topic": topic, "refused": refused},
+            )
 
     def _replicas_like(self, topic: str) -> int:
         """As many as it has. Two would become three, since brokers often want two in sync while one is down."""
@@ -202,6 +240,19 @@ class Cluster:
                     position = offset if error else offset + 1
                     if not error and offset < offsets.stop:
                         yield message
+
+
+def _allowed_part(config: dict[str, str], validate: Callable[[dict[str, str]], None]) -> dict[str, str]:
+    """What is essential, and each other setting that the cluster takes beside those before it."""
+    allowed = {name: value for name, value in config.items() if name == _ESSENTIAL}
+    for name in sorted(config.keys() - allowed.keys()):
+        try:
+            validate(allowed | {name: config[name]})
+            allowed[name] = config[name]
+        except KafkaException as error:
+            if error.args[0].code() not in _SETTING_REFUSED:
+                raise
+    return allowed
 
 
 def _latest(messages: Iterable[Message]) -> dict[bytes, bytes]:

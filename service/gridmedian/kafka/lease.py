@@ -10,16 +10,20 @@ from confluent_kafka import OFFSET_END, Consumer, KafkaException, TopicPartition
 from gridmedian.errors import GridmedianError, SettingsError
 from gridmedian.kafka.clients import Clients, translate
 
-_GROUP = {
+# With group.protocol=consumer the broker decides these, and librdkafka refuses them.
+_CLASSIC_GROUP = {
     "partition.assignment.strategy": "cooperative-sticky",
     # The least that brokers allow by default. It is most of the time that a takeover after a crash takes.
     "session.timeout.ms": 6000,
     "heartbeat.interval.ms": 500,
-    "max.poll.interval.ms": 30_000,
+}
+_GROUP = {
     "coordinator.query.interval.ms": 1000,
     # A broker that has yet to hear of a new state topic would otherwise be believed for five minutes.
     "topic.metadata.refresh.interval.ms": 10_000,
 }
+# After this, a hung replica's shards go to a standby.
+_POLL_INTERVAL_MS = 30_000
 # A report made during a rebalance is lost.
 _REPEAT_REPORT_SECONDS = 5.0
 _COMMITS = "gridmedian commit "
@@ -29,6 +33,11 @@ def commits_shown(offsets: Iterable[TopicPartition]) -> int:
     """The latest commit that a group's offsets were reported after. Offsets that someone else set show none."""
     notes = (place.metadata or "" for place in offsets)
     return max((int(note.removeprefix(_COMMITS)) for note in notes if note.startswith(_COMMITS)), default=0)
+
+
+def _membership(clients: Clients) -> dict[str, object]:
+    classic = _CLASSIC_GROUP if clients.group_protocol == "classic" else {}
+    return {**_GROUP, **classic, "max.poll.interval.ms": clients.longest(_POLL_INTERVAL_MS, "session.timeout.ms")}
 
 
 class Lease:
@@ -42,7 +51,8 @@ class Lease:
         self.joined = False
         self.failure: GridmedianError | None = None
         self._settings, self._is_alive = clients.settings, is_alive
-        self._consumer = clients.consumer(_GROUP)
+        self._is_classic = clients.group_protocol == "classic"
+        self._consumer = clients.consumer(_membership(clients))
         self._progress: dict[int, tuple[int, int]] = {}
         self._reported: dict[int, tuple[int, float]] = {}
         self._leaving = threading.Event()
@@ -71,6 +81,7 @@ class Lease:
 
     def _stay_in_group(self) -> None:
         consumer, state = self._consumer, self._settings.state
+        as_outsider = consumer.consumer_group_metadata()
         consumer.subscribe([state], on_assign=self._gain, on_revoke=self._lose, on_lost=self._lapse)
         while not self._leaving.is_set():
             if not self._is_alive():
@@ -81,6 +92,9 @@ class Lease:
             if message is not None and (error := message.error()):
                 failure = translate(error, f"join group {self._settings.name}")
                 self.failure = failure if isinstance(failure, SettingsError) or error.fatal() else self.failure
+            if not (self.joined or self._is_classic):
+                # The new protocol does not tell a standby of its empty assignment. It does give it an epoch.
+                self.joined = consumer.consumer_group_metadata() != as_outsider
             self._show_progress(wait=False)
         self._show_progress(wait=True)
         consumer.close()

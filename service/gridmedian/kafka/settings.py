@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationInfo
 
 from gridmedian.errors import SettingsError
 from gridmedian.spans import parse_span
@@ -35,7 +35,21 @@ REFUSED = {
     "default.topic.config": "set each property by itself",
     "logger": "it takes a Python object",
     "on_delivery": "it takes a Python object",
+    "oauth_cb": "use --oauth-callback",
 }
+# Standard configs spell out some of what is refused. That is harmless where they agree with us.
+_OWN_VALUES = {
+    "acks": ("all", "-1"),
+    "request.required.acks": ("all", "-1"),
+    "enable.idempotence": ("true",),
+    "isolation.level": ("read_committed",),
+    "enable.auto.commit": ("false",),
+    "auto.commit.enable": ("false",),
+    "enable.auto.offset.store": ("false",),
+    "allow.auto.create.topics": ("false",),
+    "auto.offset.reset": ("error",),
+}
+_FROM_SETTINGS = {"bootstrap.servers": "brokers", "metadata.broker.list": "brokers", "group.id": "name"}
 _PROTOCOLS = {"sasl": "sasl_ssl or sasl_plaintext", "ssl": "ssl or sasl_ssl"}
 
 
@@ -48,14 +62,21 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + name, str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _client_properties(value: object) -> object:
+def _client_properties(value: object, info: ValidationInfo) -> object:
     if not isinstance(value, Mapping):
         return value
-    properties = dict(_flatten(value))
+    properties = {name: text for name, text in _flatten(value) if not _is_own_value(name, text, info.data)}
     for name in properties:
         if reason := REFUSED.get(name.removeprefix("topic.").removesuffix(".file")):
-            raise ValueError(f"{name} cannot be set: {reason}")
+            exception = f" to anything but {_OWN_VALUES[name][0]}" if name in _OWN_VALUES else ""
+            raise ValueError(f"{name} cannot be set{exception}: {reason}")
     return properties
+
+
+def _is_own_value(name: str, text: str, settings: Mapping[str, Any]) -> bool:
+    if name in _FROM_SETTINGS:
+        return text == settings.get(_FROM_SETTINGS[name])
+    return text.lower() in _OWN_VALUES.get(name.removeprefix("topic."), ())
 
 
 def read_secret(name: str, path: Path | str) -> str:
@@ -87,6 +108,7 @@ def moment_of(text: str, zone: str | None) -> int:
 
 
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+HeaderValue = Annotated[str, Field(pattern=r"^[!-~]+$")]
 
 
 class KafkaParameters(BaseModel):
@@ -114,6 +136,11 @@ class KafkaParameters(BaseModel):
         {},
         description="A librdkafka property, as name=value; repeatable. name.file=PATH reads it from a file.",
     )
+    oauth_callback: str | None = Field(
+        None,
+        pattern=r"^[\w.]+:[\w.]+$",
+        description="A Python function that gives OAuth tokens for Kafka, as module:function.",
+    )
     format: Literal["avro", "json", "protobuf"] = Field("avro", description="The input's encoding.")
     schema_file: Path | None = Field(
         None, alias="schema", description="The input's own schema: Avro, a .proto file or a descriptor set."
@@ -125,6 +152,17 @@ class KafkaParameters(BaseModel):
     registry_password_file: Path | None = Field(None, description="A file that holds it instead.")
     registry_token: SecretStr | None = Field(None, description="A bearer token for the registry.")
     registry_token_file: Path | None = Field(None, description="A file that holds it instead.")
+    registry_cluster: HeaderValue | None = Field(
+        None, description="With a token for Confluent Cloud: the registry's logical cluster, as lsrc-abc123."
+    )
+    registry_identity_pool: HeaderValue | None = Field(
+        None, description="With a token for Confluent Cloud: the identity pool, as pool-abcd."
+    )
+    registry_context: str | None = Field(
+        None,
+        pattern=r"^[A-Za-z0-9._-]{1,255}$",
+        description="The schema context in which ids are looked up and output schemas are registered.",
+    )
     registry_ca: Path | None = Field(None, description="The certificate authority of the registry, as PEM.")
     registry_certificate: Path | None = Field(None, description="A client certificate for the registry, as PEM.")
     registry_key: Path | None = Field(None, description="That certificate's private key.")

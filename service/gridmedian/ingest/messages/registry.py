@@ -1,6 +1,7 @@
 """The Schema Registry through confluent-kafka's client: what to wait for, what to reject, and what to stop for."""
 
 import math
+import re
 import ssl
 import time
 from collections.abc import Callable
@@ -58,6 +59,9 @@ class Registry:
         user: str | None = None,
         password: str | None = None,
         token: str | None = None,
+        cluster: str | None = None,
+        identity_pool: str | None = None,
+        context: str | None = None,
         ca: str | Path | None = None,
         certificate: str | Path | None = None,
         key: str | Path | None = None,
@@ -69,6 +73,10 @@ class Registry:
         # The service does the waiting and the retrying, since it must go on committing meanwhile.
         config = {"url": address, "timeout": TIMEOUT_SECONDS, "max.retries": 0}
         config |= _credentials(user or own_user, password or own_password, token) | _tls(ca, certificate, key)
+        config |= _cloud_headers(token, cluster, identity_pool)
+        context = (context or "").removeprefix(".")
+        self._context = f":.{context}:" if context else ""
+        """What goes before a subject's name. The default context needs nothing."""
         try:
             self._client = SchemaRegistryClient(config)
         except OSError as error:
@@ -110,7 +118,7 @@ class Registry:
         """An Avro schema's id under this subject. An account that may only read can use one registered for it."""
         from confluent_kafka.schema_registry import Schema
 
-        schema = Schema(text, "AVRO")
+        subject, schema = self._context + subject, Schema(text, "AVRO")
         try:
             return int(self._call(lambda: self._client.lookup_schema(subject, schema).schema_id))
         except _Refusal:
@@ -128,29 +136,32 @@ class Registry:
         if isinstance(schema_id, int) and schema_id >= 2**31:
             raise InputError("no registry gives out such an id")
         if isinstance(schema_id, int):
-            schema = self._look_up(lambda: self._client.get_schema(schema_id))
+            # Each context counts its own ids. Given as the subject, it says whose are meant.
+            schema = self._look_up(lambda: self._client.get_schema(schema_id, self._context or None))
         else:
             schema = self._look_up(lambda: self._client.get_schema_by_guid(str(schema_id)))
         if schema is None:
             raise _UnknownIdError("the registry does not know it, or does not show it to this account")
         references: dict[str, str] = {}
-        self._collect(schema, references, set())
+        self._collect(schema, self._context, references, set())
         if len(schema.schema_str) + sum(map(len, references.values())) > MAX_SCHEMA_BYTES:
             raise InputError(f"the schema is over the limit of {MAX_SCHEMA_BYTES:,} bytes")
         return Registered(schema.schema_str, (schema.schema_type or "avro").lower(), tuple(references.items()))
 
-    def _collect(self, schema: Any, texts: dict[str, str], seen: set[str]) -> None:
+    def _collect(self, schema: Any, context: str, texts: dict[str, str], seen: set[str]) -> None:
+        """A reference that names no context is in that of the schema that has it."""
         for reference in schema.references or ():
             if reference.name in seen:
                 continue
             seen.add(reference.name)
             if len(seen) > MAX_REFERENCES:
                 raise InputError(f"it refers to over {MAX_REFERENCES} schemas")
-            subject, version = reference.subject, reference.version
+            subject = reference.subject if _context_of(reference.subject) else context + reference.subject
+            version = reference.version
             used = self._look_up(lambda: self._client.get_version(subject, version, deleted=True).schema)  # noqa: B023
             if used is None:
                 raise InputError(f"the registry lacks its reference {subject[:100]!r}")
-            self._collect(used, texts, seen)
+            self._collect(used, _context_of(subject), texts, seen)
             texts[reference.name] = used.schema_str
 
     def _look_up(self, request: Callable[[], Any]) -> Any:
@@ -197,6 +208,11 @@ class Registry:
             raise UnavailableError(f"{self._name} is out of reach ({type(error).__name__})") from None
 
 
+def _context_of(subject: str) -> str:
+    found = re.match(r":\.[^:]*:", subject)
+    return found[0] if found else ""
+
+
 def _split_url(url: str) -> tuple[str, str, str]:
     """The address with no secret in it, the user and the password."""
     try:
@@ -218,11 +234,16 @@ def _credentials(user: str, password: str, token: str | None) -> dict[str, Any]:
         raise SettingsError("give the registry either a token or a user and password, not both")
     if not (token.isascii() and token.isprintable() and token == token.strip()):
         raise SettingsError("the registry token has a line break, padding or other stray character")
-    return {
-        "bearer.auth.credentials.source": "STATIC_TOKEN",
-        "bearer.auth.token": token,
-        "bearer.auth.logical.cluster": "",
-    }
+    return {"bearer.auth.credentials.source": "STATIC_TOKEN", "bearer.auth.token": token}
+
+
+def _cloud_headers(token: str | None, cluster: str | None, identity_pool: str | None) -> dict[str, Any]:
+    """Confluent Cloud wants them beside a token. The client insists on a cluster, if only an empty one."""
+    if token:
+        return {"bearer.auth.logical.cluster": cluster or "", "bearer.auth.identity.pool.id": identity_pool}
+    if cluster or identity_pool:
+        raise SettingsError("the registry's cluster and identity pool have no effect without a token")
+    return {}
 
 
 def _tls(ca: str | Path | None, certificate: str | Path | None, key: str | Path | None) -> dict[str, Any]:
