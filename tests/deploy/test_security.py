@@ -3,6 +3,7 @@
 import base64
 import json
 import secrets
+import time
 import tomllib
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -10,10 +11,12 @@ from types import SimpleNamespace
 import pytest
 from confluent_kafka import admin as kafka
 
+from gridmedian.cli.main import main
 from gridmedian.errors import SettingsError
 from gridmedian.kafka import cluster
 from gridmedian.kafka.clients import Clients
 from gridmedian.settings import load_settings
+from gridmedian.web.view import View
 from tests.broker import LocalKafka, free_ports
 from tests.conftest import enter_or_skip
 from tests.deploy.tools import ROOT, run
@@ -32,6 +35,8 @@ LEAST = [
     ("GROUP", "", "READ"),
     ("TRANSACTIONAL_ID", "-", "WRITE"),
 ]
+TO_WATCH = [("TOPIC", "-centers", "READ"), ("GROUP", "", "DESCRIBE")]
+TO_SERVE = [*TO_WATCH, ("TOPIC", "-state", "READ")]
 
 
 def certificate(folder, name):
@@ -141,6 +146,63 @@ def test_without_it_a_missing_topic_is_named(secured):
         deployment = prepare(stack, secured, LEAST, topics=("-state", "-centers"))
         with pytest.raises(SettingsError, match=f"missing topic {deployment.topic('dead-letters')}"):
             stack.enter_context(service(secured, deployment)).wait()
+
+
+def with_a_result(stack, secured, grants):
+    """The service runs as an administrator, so the user has only these grants."""
+    deployment = prepare(stack, secured, grants)
+    with deployment.start_thread(features="x,y", k=2, window=500):
+        deployment.results(at_least=1)
+    return deployment
+
+
+@pytest.mark.parametrize("missing", [None, *TO_WATCH], ids=str)
+def test_watch_needs_just_its_acls(secured, capsys, missing):
+    with ExitStack() as stack:
+        deployment = with_a_result(stack, secured, [grant for grant in TO_WATCH if grant != missing])
+        words = ["watch", "--json", "--timeout=2", f"--config={secured.config}", f"--name={deployment.name}"]
+        if missing:
+            with pytest.raises(SystemExit, match="2"):
+                main(words)
+            assert f"{missing[0].title()} authorization failed" in capsys.readouterr().err
+        else:
+            main(words)
+            assert len(json.loads(capsys.readouterr().out)["centers"]) == 2
+
+
+def view(secured, deployment, **flags):
+    """What `serve` answers from. The example's features are left out, since they stand in for the state topic."""
+    settings = load_settings(secured.config, {}, {"name": deployment.name, "features": ()} | flags)
+    return View(settings, cluster.Cluster(Clients(settings)))
+
+
+def wait_until_served(served):
+    wait_for(lambda: served.results.failure or served.results.store.keys(), "a result")
+    time.sleep(1)  # A consumer hears of the group's refusal beside its first records.
+    if served.results.failure:
+        raise served.results.failure
+
+
+def test_serve_needs_no_more_than_its_acls(secured):
+    with ExitStack() as stack:
+        served = stack.enter_context(view(secured, with_a_result(stack, secured, TO_SERVE)))
+        wait_until_served(served)
+        assert served.geometry.features == ("x", "y")
+
+
+@pytest.mark.parametrize("missing", TO_SERVE, ids=" ".join)
+def test_serve_needs_each_of_its_acls(secured, missing):
+    with ExitStack() as stack:
+        deployment = with_a_result(stack, secured, [grant for grant in TO_SERVE if grant != missing])
+        with pytest.raises(SettingsError, match=f"{missing[0].title()} authorization failed"):
+            wait_until_served(stack.enter_context(view(secured, deployment)))
+
+
+def test_told_the_features_serve_needs_no_state_topic(secured):
+    with ExitStack() as stack:
+        served = stack.enter_context(view(secured, with_a_result(stack, secured, TO_WATCH), features="x,y"))
+        wait_until_served(served)
+        assert list(served.results.store.keys()) == [None]
 
 
 def test_a_wrong_password_is_one_line_without_it(secured, tmp_path):
