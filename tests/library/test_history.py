@@ -104,7 +104,7 @@ def test_another_count_window_keeps_the_panes(tmp_path, after):
     model.update(points[:1050])
     model.save(tmp_path / "model")
     results = StreamingKMedian.load(tmp_path / "model", window=after).update(points[1050:])
-    spans = [(max(end - after, 700), end) for end in range(max(1100, after), 6001, 100)]
+    spans = [(max(end - after, 700), end) for end in range(1100, 6001, 100)]
     assert [(result.window_start, result.window_end, result.count) for result in results] == [
         (a, b, b - a) for a, b in spans
     ]
