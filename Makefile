@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint broker bench generate pins
+.PHONY: demo test lint broker image bench generate pins
 
 demo: .venv/installed
 	@$(BIN)/gridmedian demo
@@ -16,6 +16,9 @@ lint: .venv/installed-dev
 
 broker: .venv/installed
 	@$(BIN)/python -m tests.broker
+
+image: .venv/installed-dev
+	$(BIN)/python -m tests.deploy.image $(ARGS)
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
