@@ -1,6 +1,16 @@
 """The two dashboards."""
 
-from deploy.grafana.panels import band, dashboard, label_variable, lines, number, ranking, scatter, world
+from deploy.grafana.panels import (
+    band,
+    dashboard,
+    label_variable,
+    lines,
+    number,
+    ranked_variable,
+    ranking,
+    scatter,
+    world,
+)
 
 _STARTED = 'event="started"'
 _LATITUDE, _LONGITUDE = "(?i)(.*[._])?lat(itude)?", "(?i)(.*[._])?(lon|lng|long|longitude)"
@@ -127,12 +137,24 @@ def _hotspot_panels():
     ]
 
 
+def _axis(name, preferred, *matchers):
+    """Grafana forgets a saved default while there are no options, and then takes the first. So the order decides."""
+
+    def features(*more):
+        positions = _of_job("center_position", 'rank="1"', *matchers, *more)
+        # Over the whole range, so that a takeover does not undo the viewer's choice.
+        return f"group by (feature) (last_over_time({positions}[$__range]))"
+
+    first = features(f'feature=~"{preferred}"')
+    return ranked_variable(name, name.upper(), f"2 * {first} or {features()}", "feature")
+
+
 def clusters():
     results = '{__name__=~"gridmedian_(cells|subspace_cells|hotspot_id)", job="$job"}'
     variables = [
         label_variable("key", "Key", results, "key"),
-        label_variable("x", "X", _of_job("center_position"), "feature", default="lon"),
-        label_variable("y", "Y", _of_job("center_position"), "feature", default="lat"),
+        _axis("x", _LONGITUDE),
+        _axis("y", _LATITUDE, 'feature!="$x"'),
     ]
     return dashboard("clusters", variables, [*_center_panels(), *_subspace_panels(), *_hotspot_panels()])
 

@@ -117,16 +117,25 @@ def scatter(title, description, x, y, size):
     return _by_rank(panel, {"x": x, "y": y, "share": size})
 
 
-def label_variable(name, title, selector, label, default=None):
-    variable = (
+def _variable(name, title, query, order):
+    return (
         boards.QueryVariable(name)
         .label(title)
         .datasource(SOURCE)
-        .query(f"label_values({selector}, {label})")
+        .query(query)
         .refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
-        .sort(models.VariableSort.ALPHABETICAL_ASC)
+        .sort(order)
     )
-    return variable.current(models.VariableOption(text=default, value=default)) if default else variable
+
+
+def label_variable(name, title, selector, label):
+    return _variable(name, title, f"label_values({selector}, {label})", models.VariableSort.ALPHABETICAL_ASC)
+
+
+def ranked_variable(name, title, expression, label):
+    """Offers the series of `expression`, highest first. They must have `label` and no other."""
+    variable = _variable(name, title, f"query_result(sort_desc({expression}))", models.VariableSort.DISABLED)
+    return variable.regex(f'/{label}="(.*)"/')
 
 
 def dashboard(name, variables, panels):

@@ -8,12 +8,33 @@ from tests.deploy.tools import DEPLOY
 
 BOARDS = [json.loads(path.read_bytes()) for path in sorted((DEPLOY / "grafana/dashboards").glob("*.json"))]
 TARGETS = [(panel, target) for board in BOARDS for panel in board["panels"] for target in panel["targets"]]
-_CHOICES = {"job": "gridmedian", "key": "", "x": "lon", "y": "lat", "__rate_interval": "1m"}
+_CHOICES = {"job": "gridmedian", "key": "", "x": "lon", "y": "lat", "__rate_interval": "1m", "__range": "900s"}
 
 
-def expand(expression):
-    choices = _CHOICES | {"job": "hotspots"} if "gridmedian_hotspot" in expression else _CHOICES
+def needs_hotspots(expression):
+    return "gridmedian_hotspot" in expression
+
+
+def expand(expression, **chosen):
+    choices = _CHOICES | ({"job": "hotspots"} if needs_hotspots(expression) else {}) | chosen
     return re.sub(r"\$([a-z_]+)", lambda found: choices[found[1]], expression)
+
+
+def axes(query, job):
+    """The options of X, and of Y once X has taken its first, which is what Grafana does when nothing is chosen."""
+    variables = {each["name"]: each for board in BOARDS for each in board["templating"]["list"]}
+
+    def options(variable, **chosen):
+        assert not variable["sort"], "Grafana would sort the options again"
+        expression = re.fullmatch(r"query_result\((.+)\)", variable["query"])[1]
+        found = []
+        for series in query(expand(expression, job=job, **chosen)):
+            labels = ",".join(f'{name}="{value}"' for name, value in series["metric"].items())
+            found.append(re.search(variable["regex"].strip("/"), f"{{{labels}}} {series['value'][1]}")[1])
+        return found
+
+    x = options(variables["x"])
+    return x, options(variables["y"], x=x[0] if x else "")
 
 
 def has_data(target, series):

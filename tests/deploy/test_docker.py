@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from tests.broker import _has_docker, free_ports
-from tests.deploy.queries import BOARDS, TARGETS, without_data
+from tests.deploy.queries import BOARDS, TARGETS, needs_hotspots, without_data
 from tests.deploy.tools import DEPLOY
 from tests.service.harness import wait_for
 
@@ -22,7 +22,7 @@ def grafana(monkeypatch):
         pytest.skip("Docker has no compose plugin")
     from testcontainers.compose import DockerCompose
 
-    ports = dict(zip(("KAFKA", "REGISTRY", "PROMETHEUS", "GRAFANA"), free_ports(4), strict=True))
+    ports = dict(zip(("KAFKA", "REGISTRY", "PROMETHEUS", "GRAFANA", "SERVE"), free_ports(5), strict=True))
     for name, port in ports.items():
         monkeypatch.setenv(f"{name}_PORT", str(port))
     # A project of its own, so that cleaning up cannot touch a stack that is in use.
@@ -50,7 +50,8 @@ def test_a_visitor_sees_live_dashboards_and_can_change_nothing(grafana):
         waiting[:] = without_data(query, waiting)
         return not waiting
 
-    waiting = list(TARGETS)
+    # The stack does not run the hotspots engine.
+    waiting = [(panel, target) for panel, target in TARGETS if not needs_hotspots(target["expr"])]
     wait_for(is_provisioned, "the dashboards")
     wait_for(all_answered, "data in every panel")
     assert grafana.post("/api/folders", json={"title": "mine"}).status_code in (401, 403)

@@ -19,10 +19,13 @@ from gridmedian.monitoring.health import Health, serve
 from tests.apicurio import Apicurio
 from tests.broker import LocalKafka, create_topic, free_ports
 from tests.conftest import enter_or_skip
-from tests.deploy.queries import BOARDS, TARGETS, expand, without_data
+from tests.deploy.queries import BOARDS, TARGETS, axes, expand, without_data
 from tests.deploy.tools import DEPLOY, ROOT, background, need, run
 from tests.hotspots import cities
 from tests.service.harness import wait_for
+
+# On one worker, so that the stack starts once.
+pytestmark = pytest.mark.xdist_group("stack")
 
 
 @pytest.fixture(scope="module")
@@ -168,8 +171,10 @@ def test_every_dashboard_query_gets_data(stack):
 
 @pytest.mark.broker
 def test_every_dashboard_variable_offers_its_default(stack):
+    x, y = axes(stack.query, "gridmedian")
+    assert (x[0], y[0]) == ("lon", "lat")
     variables = [each for board in BOARDS for each in board["templating"]["list"] if each["type"] == "query"]
-    for variable in variables:
+    for variable in (each for each in variables if each["name"] not in ("x", "y")):
         selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
         offered = {series.get(label, "") for series in stack.api("series", **{"match[]": expand(selector)})}
         assert expand(f"${variable['name']}") in offered
