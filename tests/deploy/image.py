@@ -6,7 +6,9 @@ make image ARGS=--bootstrap     # where that cannot be pulled
 
 import argparse
 import json
+import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -66,10 +68,13 @@ class Container:
         self.entry_point, self.command = config["Entrypoint"], config["Cmd"]
         self.health_check = config["Healthcheck"]["Test"][1:]
 
-    def inside(self, *words, **variables):
-        """The command line that runs `words` in the container, where 127.0.0.1 is this machine."""
-        options = [f"--env={name}={value}" for name, value in variables.items()]
-        return ["buildah", "run", "--network=host", f"--volume={self.tmp}:/tmp", *options, self.name, "--", *words]
+    def inside(self, *words, as_root=False, **variables):
+        """The command line that runs `words` in the container, with this machine's loopback and process ids."""
+        options = ["--network=host", "--pid=host", f"--volume={self.tmp}:/tmp"]
+        options += [f"--env={name}={value}" for name, value in variables.items()]
+        if as_root:
+            options.append("--user=0")
+        return ["buildah", "run", *options, self.name, "--", *words]
 
     def gridmedian(self, *words, **variables):
         return self.inside(*self.entry_point, *words, **variables)
@@ -95,21 +100,24 @@ def use_the_commands(container):
 
 
 @contextmanager
-def running(words, health_check):
-    """From when it is healthy until SIGTERM, which must end it cleanly."""
-    with background(*words) as process:
+def running(container, words, health_check, variables):
+    """`gridmedian words`, from when it is healthy until SIGTERM, which must end it cleanly."""
+    # buildah answers a signal by killing the process, so the process says its id and gets the signal directly.
+    command = container.inside("sh", "-c", 'echo $$; exec "$@"', "sh", *container.entry_point, *words, **variables)
+    with background(*command, stdout=subprocess.PIPE) as buildah:
+        pid = int(buildah.stdout.readline())
 
         def is_healthy():
-            assert process.poll() is None, f"ended with status {process.returncode}"
-            return subprocess.run(health_check, capture_output=True).returncode == 0
+            assert buildah.poll() is None, f"{words[0]} has ended"
+            return subprocess.run(container.inside(*health_check, **variables), capture_output=True).returncode == 0
 
         try:
             wait_for(is_healthy, "the health check")
             yield
         finally:
-            process.terminate()
-            status = process.wait(60)
-        assert status == 0, f"ended with status {status}"
+            if buildah.poll() is None:
+                os.kill(pid, signal.SIGTERM)
+        assert buildah.wait(60) == 0, f"{words[0]} did not stop cleanly"
 
 
 def use_the_service(container):
@@ -124,13 +132,12 @@ def use_the_service(container):
             "GRIDMEDIAN_METRICS_PORT": metrics_port,
         }
         gridmedian = partial(container.gridmedian, **variables)
-        health_check = container.inside(*container.health_check, **variables)
-        with running(gridmedian(*container.command), health_check):
+        with running(container, container.command, container.health_check, variables):
             output(*gridmedian("produce", STORMS))
             watch = gridmedian("watch", "--from=earliest", "--json", "--count=30", "--timeout=120")
             for engine in ([], ["--subspace"]):
                 assert len(output(*watch, *engine).splitlines()) == 30
-            with running(gridmedian("serve", f"--port={web_port}"), [*health_check, web_port]):
+            with running(container, ["serve", f"--port={web_port}"], [*container.health_check, web_port], variables):
                 answer = httpx.get(f"http://127.0.0.1:{web_port}/v1/centers", trust_env=False)
                 assert len(answer.raise_for_status().json()["centers"]) == 6
 
@@ -143,7 +150,7 @@ def check_that_nothing_was_compiled(container):
 
 
 def megabytes(container, folder):
-    words = ["buildah", "run", "--user=0", container.name, "--", "du", "-sx", "--apparent-size", "-BMB", folder]
+    words = container.inside("du", "-sx", "--exclude=/tmp", "--apparent-size", "-BMB", folder, as_root=True)
     return output(*words).split("MB")[0]
 
 
@@ -160,10 +167,14 @@ def main():
         build()
     with tempfile.TemporaryDirectory() as scratch, working_container(IMAGE) as name:
         container = Container(name, Path(scratch))
-        check_the_user(container)
-        use_the_commands(container)
-        use_the_service(container)
-        check_that_nothing_was_compiled(container)
+        try:
+            check_the_user(container)
+            use_the_commands(container)
+            use_the_service(container)
+            check_that_nothing_was_compiled(container)
+        finally:
+            # Outside the container, only root may delete its user's files.
+            output(*container.inside("find", "/tmp", "-mindepth", "1", "-delete", as_root=True))
         whole, ours = megabytes(container, "/"), megabytes(container, "/opt/gridmedian")
     print(f"{IMAGE} ran the commands and the service, and compiled nothing.")
     print(f"It takes {whole} MB unpacked, {ours} MB of it in /opt/gridmedian.")
