@@ -112,8 +112,8 @@ def test_flat_rows_in_avro_with_a_registry_and_in_connects_json_without(deploy, 
 def test_a_seeded_start_that_reads_nothing_binds_no_setting(deploy, seed):
     deployment = deploy(key="key", seed=seed, **WINDOWS, **{"from": "2000-01-01"})
     deployment.send(events(range(700, 1200)))
-    wrong = deployment.start_thread(time="weight")
-    deployment.wait_for(lambda: wrong.metric("rejects_total") >= 500)
+    wrong = deployment.start_thread(time="taken", format="json")
+    deployment.wait_for(lambda: wrong.metric("rejects_total") == 500)
     wrong.stop()
     deployment.start_thread(time="time")
     assert deployment.results(len(after_the_seed())) == after_the_seed()
