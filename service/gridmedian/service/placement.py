@@ -26,6 +26,8 @@ class Placement:
         self.is_needed = settings.splits_by_key and partitions > 1
         self.candidates: list[str] = [settings.partitioner] if settings.partitioner else list(_PARTITIONERS)
         """The partitioners that explain every key so far."""
+        self.agreed: list[str] | None = None
+        """The same, when they were last compared with the other replicas'."""
 
     @property
     def is_inferred(self) -> bool:

@@ -53,7 +53,8 @@ class Shard:
         self._places = starting_places(context, stored, self.topics.input_id, ends)
         self.committed, self.commits = self._offsets(), position.commits if position else 0
         self.rejections = Rejections(number, context.proven)
-        self._partitioners = stored.partitioners if stored else None
+        if stored and stored.partitioners and context.placement.is_inferred:
+            context.placement.keep(stored.partitioners, number)
         self.pipeline: Pipeline | None = None
         self._front: Pipeline | Relay | None = None
         """What takes the tuples."""
@@ -144,13 +145,14 @@ class Shard:
         self._delivery = None
 
     def _agree_on_partitioner(self) -> None:
-        """Say first, and look then, so that of two shards that disagree at least one finds out before it goes on."""
+        """Say first, and look then, so that of two replicas that disagree at least one finds out before it goes on."""
         placement = self._context.placement
-        if placement.is_inferred and self._partitioners != placement.candidates:
+        if placement.is_inferred and placement.agreed != placement.candidates:
             self._context.proven.set()
-            self._partitioners, self._unsaved = placement.candidates, True
+            self._unsaved = True
             self.commit()
             compare_partitioners(self._context, self.topics.input_id)
+            placement.agreed = placement.candidates
 
     def _check_features(self, names: tuple[str, ...]) -> None:
         if self.pipeline and names != self.pipeline.names:
@@ -281,8 +283,9 @@ class Shard:
         reader.carry.advance(partial(self._delivery.are_before, self._places) if self._delivery else None)
         changes |= reader.carry.changes()
         schema = reader.schema if has_models else None
+        partitioners = context.placement.candidates if context.placement.is_inferred else None
         changes[POSITION] = Position(
-            settings, has_models, self.topics.input_id, self._places, self.commits + 1, schema, self._partitioners
+            settings, has_models, self.topics.input_id, self._places, self.commits + 1, schema, partitioners
         )
         state = [*self._ledger.write(changes), self._ledger.manifest()]
         self._outbox.commit(state)
