@@ -1,5 +1,7 @@
 """--scale-out --merge through a real broker. tests/stream/test_relay.py has the protocol's corners."""
 
+import json
+
 import numpy as np
 import pytest
 from confluent_kafka import TopicPartition
@@ -9,6 +11,8 @@ from gridmedian.cli.main import main
 from gridmedian.errors import InputError, SettingsError
 from gridmedian.service import exchange
 from gridmedian.settings import load_settings
+from gridmedian.stream import relay
+from gridmedian.stream.relay import Relay
 from tests.service.harness import decode, event, facts, to_flags
 from tests.service.streams import MINUTE, START, blobs, close_windows, published_counts, window_counts
 
@@ -63,6 +67,36 @@ def test_an_idle_partition_holds_nothing_and_its_old_tuples_are_late(deploy):
     deployment.send([late := event((0, 0), START)], partition=0)
     [letter] = deployment.read(deployment.topic("dead-letters"), 1)
     assert (letter.value(), facts(letter)["reason"]) == (late, "late")
+
+
+def test_a_shard_with_too_few_messages_to_settle_the_schema_takes_anothers(deploy):
+    deployment = deploy(2, **MERGE, format="json", idle_after="500ms")
+    messages = [json.dumps({"x": x, "y": y, "time": int(time)}) for (x, y), time in zip(POINTS, TIMES, strict=True)]
+    deployment.send(messages[:1], partition=0)
+    deployment.send(messages[1:], partition=1)
+    deployment.start_thread()
+    assert [result["count"] for result in deployment.results(4)] == [240, 480, 480, 480]
+
+
+def test_a_shard_that_is_far_ahead_waits_and_nothing_is_lost(deploy, monkeypatch):
+    must_wait, answers = Relay.must_wait, set()
+    monkeypatch.setattr(Relay, "must_wait", lambda relay: answers.add(must_wait(relay)) or must_wait(relay))
+    monkeypatch.setattr(relay, "_SHARE_SENT_AHEAD", 1e-6)
+    deployment = deploy(2, **MERGE)
+    service = deployment.start_thread()
+
+    def send_to(partition, rows):
+        deployment.send(map(event, POINTS[rows], TIMES[rows]), partition=partition, timestamp=TIMES[rows].tolist())
+
+    send_to(0, slice(0, 1000, 2))
+    deployment.wait_for(lambda: True in answers)
+    send_to(0, slice(1000, None, 2))
+    send_to(1, slice(1, 100, 2))
+    deployment.wait_until_read({1: 50})
+    assert service.metric("tuples_total") <= 550
+    send_to(1, slice(101, None, 2))
+    close_windows(deployment, LATER)
+    assert_counts(deployment)
 
 
 def test_partitions_are_added_with_no_reset_and_a_restart_loses_nothing(deploy):
