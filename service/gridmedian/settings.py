@@ -83,21 +83,6 @@ class Settings(
             raise ValueError("flat_topic needs the kmedian engine")
         return self
 
-    @model_validator(mode="after")
-    def _check_merge(self) -> Self:
-        obstacles = {
-            "needs --scale-out": not self.scale_out,
-            "needs time windows, such as --window 1h: partitions have no common order to count tuples in": (
-                not self.window.timed
-            ),
-            "runs the kmedian engine only: the others cannot be merged": set(self.engines) != {"kmedian"},
-            "cannot score: the shard that reads an event does not have its centers": self.score_topic,
-            "cannot fill with the last value: that may be on another shard": "last" in self.fill.values(),
-        }
-        if self.merge and (obstacle := next((words for words, is_met in obstacles.items() if is_met), None)):
-            raise ValueError(f"--merge {obstacle}")
-        return self
-
 
 def load_settings(config: Path | None, environment: Mapping[str, str], flags: Mapping[str, Any]) -> Settings:
     config = config or (Path(path) if (path := environment.get(f"{PREFIX}CONFIG")) else None)

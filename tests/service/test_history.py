@@ -63,7 +63,7 @@ def test_a_file_and_then_a_topic_give_the_results_of_one_stream(deploy, seed):
 
 
 def test_scaled_out_each_shard_takes_its_own_keys_of_a_seed(deploy, seed):
-    deployment = deploy(2, time="time", seed=seed, scale_out=True, **WINDOWS)
+    deployment = deploy(2, time="time", seed=seed, scale_out=True, partitioner="murmur2", **WINDOWS)
     deployment.send(events(range(700, 1200)), key=KEYS[700:].tolist())
     deployment.start_thread()
 

@@ -1,6 +1,7 @@
 """--scale-out --merge through a real broker. tests/stream/test_relay.py has the protocol's corners."""
 
 import json
+import time
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from gridmedian import StreamingKMedian
 from gridmedian.cli.main import main
 from gridmedian.errors import InputError, SettingsError
 from gridmedian.service import exchange
+from gridmedian.service.context import service_job
 from gridmedian.settings import load_settings
 from gridmedian.stream import relay
 from gridmedian.stream.relay import Relay
@@ -27,6 +29,10 @@ def send(deployment, rows=slice(None), keys=None, partitions=3):
     """In turn to each partition, as a producer without Kafka keys may."""
     places = [row % partitions for row in range(len(POINTS))][rows]
     deployment.send(map(event, POINTS[rows], TIMES[rows], (keys or [None] * len(POINTS))[rows]), partition=places)
+
+
+def as_json(rows):
+    return [json.dumps({"x": x, "y": y, "time": int(at)}) for (x, y), at in zip(POINTS[rows], TIMES[rows], strict=True)]
 
 
 def assert_counts(deployment, keys=None, results_before=0):
@@ -71,9 +77,8 @@ def test_an_idle_partition_holds_nothing_and_its_old_tuples_are_late(deploy):
 
 def test_a_shard_with_too_few_messages_to_settle_the_schema_takes_anothers(deploy):
     deployment = deploy(2, **MERGE, format="json", idle_after="500ms")
-    messages = [json.dumps({"x": x, "y": y, "time": int(time)}) for (x, y), time in zip(POINTS, TIMES, strict=True)]
-    deployment.send(messages[:1], partition=0)
-    deployment.send(messages[1:], partition=1)
+    deployment.send(as_json(slice(1)), partition=0)
+    deployment.send(as_json(slice(1, None)), partition=1)
     deployment.start_thread()
     assert [result["count"] for result in deployment.results(4)] == [240, 480, 480, 480]
 
@@ -99,6 +104,31 @@ def test_a_shard_that_is_far_ahead_waits_and_nothing_is_lost(deploy, monkeypatch
     assert_counts(deployment)
 
 
+def test_when_a_silent_stream_wakes_the_first_partition_does_not_run_ahead(deploy):
+    deployment = deploy(2, **MERGE, idle_after="3s")
+    deployment.start_thread()
+    for partition in (1, 0):
+        deployment.send(map(event, POINTS[partition:200:2], TIMES[partition:200:2]), partition=partition)
+    deployment.wait_until_read()
+    time.sleep(3.5)
+    for partition in (0, 1):
+        deployment.send(map(event, POINTS[200 + partition :: 2], TIMES[200 + partition :: 2]), partition=partition)
+        time.sleep(0.4)
+    close_windows(deployment, LATER)
+    assert_counts(deployment)
+
+
+def test_after_a_seed_a_nearly_empty_partition_holds_nothing(deploy, tmp_path):
+    model = StreamingKMedian(k=3, features="x,y", window="2m", step="1m", grace="5s")
+    model.update(POINTS[:200], time=TIMES[:200])
+    model.save(tmp_path / "seed")
+    deployment = deploy(3, **MERGE, format="json", idle_after="500ms", seed=tmp_path / "seed")
+    deployment.send(as_json(slice(200, 201)), partition=2, timestamp=int(TIMES[200]))
+    deployment.send(as_json(slice(201, None)), partition=1, timestamp=TIMES[201:].tolist())
+    deployment.start_thread()
+    assert [result["count"] for result in deployment.results(4)] == [240, 480, 480, 480]
+
+
 def test_partitions_are_added_with_no_reset_and_a_restart_loses_nothing(deploy):
     deployment = deploy(2, **MERGE)
     send(deployment, slice(600), partitions=2)
@@ -114,13 +144,15 @@ def test_partitions_are_added_with_no_reset_and_a_restart_loses_nothing(deploy):
 
 def test_panes_from_before_a_reset_do_not_count(deploy, brokers):
     deployment = deploy(3, **MERGE)
+    deployment.create(deployment.topic("state"), 2, cleanup_policy="compact")
     send(deployment)
     close_windows(deployment, LATER)
     service = deployment.start_thread()
     before = len(deployment.results(7))
     service.stop()
     deployment.wait_until_stopped()
-    main(["reset", "--yes", "--scale-out", *to_flags({"brokers": brokers, "name": deployment.name})])
+    main(["reset", "--yes", "--scale-out", "--merge", *to_flags({"brokers": brokers, "name": deployment.name})])
+    assert len(deployment.partitions(deployment.topic("state"))) == 2
     deployment.start_thread()
     assert_counts(deployment, results_before=before)
 
@@ -158,10 +190,11 @@ def test_a_seed_goes_to_the_shards_that_own_its_keys(deploy, tmp_path):
         ({"scale_out": False}, "needs --scale-out"),
         ({"window": 100, "step": 10}, "needs time windows"),
         ({"engines": "kmedian,hotspots"}, "kmedian engine only"),
+        ({"merge": False, "seed": "model"}, "needs the producers' --partitioner"),
         ({"score_topic": "scores"}, "cannot score"),
         ({"features": "x,y", "fill": "x=last"}, "cannot fill"),
     ],
 )
 def test_what_it_cannot_do_is_refused_at_the_start(change, cause):
     with pytest.raises(SettingsError, match=cause):
-        load_settings(None, {}, MERGE | change)
+        service_job(load_settings(None, {}, MERGE | change))

@@ -64,8 +64,9 @@ def test_a_key_that_is_spread_later_is_noticed_by_another_process(deploy):
     deployment.wait_until_read({0: 100})
     first.stop()
     deployment.send(map(event, POINTS[100:]), key=key, partition=1)
-    with pytest.raises(SettingsError, match=r"keys are spread.*--merge"):
-        deployment.start_thread().wait()
+    for _ in range(2):  # A supervisor would start it again.
+        with pytest.raises(SettingsError, match=r"keys are spread.*--merge"):
+            deployment.start_thread().wait()
     assert len(deployment.results()) == 1 and deployment.read(deployment.topic("dead-letters")) == []
 
     deployment.start_thread(partitioner="murmur2")

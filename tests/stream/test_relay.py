@@ -59,6 +59,7 @@ class Shards:
             sender, encoded = self.queues[shard].popleft()
             dispatch = msgspec.msgpack.decode(encoded, type=Dispatch, ext_hook=unpack_array)
             self._note(self.relays[shard].receive(sender, dispatch, NO_LIMIT))
+            self._note(self.relays[shard].settle(Silence.NONE))
 
     def calm_down(self):
         while True:
@@ -121,6 +122,29 @@ def test_a_slow_shard_holds_windows_open_for_all_and_those_ahead_wait_for_it():
     shards.calm_down()
     assert [result["count"] for result in shards.results] == [241] + [240] * 58
     assert not shards.relays[0].must_wait()
+
+
+def test_the_others_wait_for_a_shard_that_has_stopped_while_it_was_idle():
+    shards = Shards(2, window="1m", grace="10s", max_memory=1)
+    shards.read(0, minutes(0, 1))
+    shards.relays[1].set_partitions({1: False})
+    shards.calm_down()
+    shards.read(0, minutes(1, 90))
+    shards.commit(0)
+    assert shards.relays[0].must_wait()
+    shards.calm_down()
+    assert not shards.relays[0].must_wait() and len(shards.results) == 89
+
+
+def test_a_shard_that_read_its_backlog_first_is_followed_once_the_other_is_idle():
+    shards = Shards(2, window="1m", grace="10s")
+    shards.read(0, minutes(0, 30))
+    shards.calm_down()
+    shards.read(1, minutes(0, 10))
+    shards.calm_down()
+    shards.relays[1].set_partitions({1: False})
+    shards.calm_down()
+    assert [result["count"] for result in shards.results] == [240] * 10 + [120] * 19
 
 
 def test_one_shard_that_follows_a_wrong_jump_loses_nothing():

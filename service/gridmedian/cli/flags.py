@@ -37,7 +37,7 @@ _SETTINGS = {
     "subspace": _section("Fields and keys", "Subspace", "Files") - {"geo", "weight", "grace", "max_ahead", *_TIMES},
     "hotspots": _section("Fields and keys", "Hot spots", "Files") - {"bounds"},
     "tune": _FIELDS | {"k", "max_k", "strays", "scale", "bounds"} | _section("Files"),
-    "reset": _CONNECTION | {"input_topic", "scale_out"},
+    "reset": _CONNECTION | {"input_topic", "scale_out", "merge"},
     "demo": set(),
 }
 _FILE = (

@@ -32,6 +32,8 @@ def run(settings: Settings, arguments: Namespace) -> None:
         if input(f"{warning}. Go on? [y/N] ").strip().lower() not in ("y", "yes"):
             raise GridmedianError("nothing was erased")
     wanted = (cluster.partition_count(settings.events) or shards or 1) if settings.scale_out else 1
+    if settings.merge and 0 < shards < wanted:
+        wanted = shards
     # Tombstones keep a topic that someone else made. Only a topic of the wrong size has to go.
     if shards and shards != wanted:
         cluster.delete(settings.state)

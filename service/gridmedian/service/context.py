@@ -74,7 +74,24 @@ class Context:
         return _HEADING_BYTES + (self.settings.most_centers + MAX_REPORTED) * center
 
 
+def _check_scale_out(settings: Settings) -> None:
+    obstacles = {
+        "needs --scale-out": not settings.scale_out,
+        "needs time windows, such as --window 1h: partitions have no common order to count tuples in": (
+            not settings.window.timed
+        ),
+        "runs the kmedian engine only: the others cannot be merged": set(settings.engines) != {"kmedian"},
+        "cannot score: the shard that reads an event does not have its centers": settings.score_topic,
+        "cannot fill with the last value: that may be on another shard": "last" in settings.fill.values(),
+    }
+    if settings.merge and (obstacle := next((words for words, is_met in obstacles.items() if is_met), None)):
+        raise SettingsError(f"--merge {obstacle}")
+    if settings.seed and settings.splits_by_key and not settings.partitioner:
+        raise SettingsError("with --scale-out, --seed needs the producers' --partitioner, to give each shard its keys")
+
+
 def service_job(settings: Settings) -> Job:
+    _check_scale_out(settings)
     key = settings.key or (KAFKA_KEY if settings.splits_by_key else None)
     own = settings.model_copy(update={"key": key, "half_life": settings.half_life or SERVICE_HALF_LIFE})
     kmedian, subspace, hotspots = (own if engine in settings.engines else None for engine in ENGINES)

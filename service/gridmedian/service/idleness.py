@@ -27,15 +27,16 @@ class Idleness:
         """Of the partitions in `offsets`.
 
         `heard` have had usable tuples since the last call, and `waiting` have messages that are not yet read. Where
-        other shards read some partitions, `heard` has those too, and `last` are those of the latest arrival.
+        other shards read some partitions, `heard` has those too, and `last` are those of the latest arrival: once
+        the stream is silent, every shard then keeps the same ones in.
         """
         if (waiting or heard) and now - max(self._heard.values()) >= self._after:
             # When a whole stream wakes, its partitions do so one by one, and the first must not run ahead.
             self._heard = dict.fromkeys(self._heard, now - self._after + min(_WAKE_SECONDS, self._after / 2))
         self._heard |= dict.fromkeys(heard, now)
         # Those heard last stay in, so that silence leaves the watermark where they put it.
-        if last is None:
-            latest = max(self._heard.values())
+        latest = max(self._heard.values())
+        if last is None or now - latest < self._after / 2:
             last = {number for number, at in self._heard.items() if at == latest}
         silent = [
             number for number in sorted(offsets.keys() - last - waiting) if now - self._heard[number] >= self._after

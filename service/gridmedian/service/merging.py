@@ -12,6 +12,7 @@ from gridmedian.kafka.source import Fetched
 from gridmedian.service.exchange import EXCHANGE, Exchange, Letter
 from gridmedian.service.intake import Intake
 from gridmedian.service.shard import Shard, Turns
+from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.engine import Key
 from gridmedian.stream.output import Status
 from gridmedian.stream.parts import Parts
@@ -64,8 +65,9 @@ class MergingShard(Shard):
     def _receive(self) -> Turns:
         context = self._context
         for sender, letter in self._exchange.letters():
-            if self.pipeline is None:
+            if self._intake.reader.schema.tuples < letter.schema.tuples:
                 self._intake = Intake(context.settings, context.job, context.registry, letter.schema)
+            if self.pipeline is None:
                 self._adopt(Pipeline(context.job, letter.features))
                 context.proven.set()
             assert self._front is not None
@@ -73,6 +75,9 @@ class MergingShard(Shard):
             if letter.dispatch.gathered.parcels or letter.dispatch.times["is_heard"].any():
                 self._note_traffic()
             yield from self._publish(self._front.receive(sender, letter.dispatch, self._limit()))
+            # First who is idle, since a stream that wakes must hold the watermark for this shard's partitions too.
+            yield from self._watch_partitions(self._source.lagging())
+            yield from self._publish(self._front.settle(Silence.NONE, self._limit()))
 
     def _active_partitions(self, waiting: set[int]) -> dict[int, bool]:
         assert self._front is not None

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from gridmedian.batch import Batch
-from gridmedian.stream.clock.clock import Progress, StoredClock
+from gridmedian.stream.clock.clock import AUTO_GRACE, Progress, StoredClock
 from gridmedian.stream.clock.state import Silence
 from gridmedian.stream.engine import Key
 from gridmedian.stream.gatherer import Gathered, Gatherer
@@ -56,7 +56,8 @@ class StoredRelay(msgspec.Struct):
 
 
 class _Sent(NamedTuple):
-    progress: Progress
+    progress: Progress | None
+    watermark: int
     nbytes: int
 
 
@@ -72,11 +73,14 @@ class Relay:
     ) -> None:
         """`owned` has the models of this shard's keys."""
         self._owned, self._seat, self._own = owned, seat, list(seat.partitions_of(seat.shard))
+        self._others = [number for number in range(seat.partitions) if number not in self._own]
         self._gatherer = Gatherer(task, owned.names, wall)
         self._clock = self._gatherer.clock
         stored = parts.take_if_there(RELAY, StoredRelay)
         with blaming(RELAY):
             self._clock.load(stored.clock if stored else owned.clock.store())
+        if not stored:
+            self._clock.forget_arrivals()
         self._clock.add_partitions(seat.partitions)
         self._gatherer.catch_up()
         self._promises = stored.promises if stored else [self._clock.watermark] * seat.shards
@@ -98,6 +102,7 @@ class Relay:
         return self._gatherer.process(batch, limit)
 
     def settle(self, silence: Silence, limit: Limit = NO_LIMIT) -> Iterator[Output]:
+        self._clock.excuse_early_readers()
         self._clock.settle(silence)
         self._gatherer.catch_up()
         return self._owned.close_until(min(self._promises), limit)
@@ -123,7 +128,7 @@ class Relay:
         return self._clock.time, self._clock.grace
 
     def receive(self, sender: int, dispatch: Dispatch, limit: Limit) -> Iterator[Output]:
-        """The dispatch is in the state before the first output."""
+        """The dispatch is in the state before the first output. `settle` then follows the sender's partitions."""
         out, gathered = Output(), dispatch.gathered
         if gathered.parcels:
             if gathered.lowest_watermark < min(self._promises):  # The sender's clock has gone back.
@@ -134,7 +139,7 @@ class Relay:
             self._clock.copy_partitions(dispatch.partitions, dispatch.times)
         out.is_last = False
         yield out
-        yield from self.settle(Silence.NONE, limit)
+        yield from self._owned.close_until(min(self._promises), limit)
 
     def dispatches(self) -> list[Dispatch]:
         """One for each shard, or none if there is no news. If they are not committed, this relay is spent."""
@@ -147,21 +152,26 @@ class Relay:
         by_owner: list[list[Parcel]] = [[] for _ in range(self._seat.shards)]
         for parcel in gathered.parcels:
             by_owner[owner_of(parcel.key, self._seat.shards)].append(parcel)
-        if progress := self._clock.slowest(self._own):
-            nbytes = sum(len(parcel.share) + _PARCEL_OVERHEAD_BYTES for parcel in gathered.parcels)
-            self._sent_ahead.append(_Sent(progress, nbytes))
-            self._bytes_ahead += nbytes
         lowest, watermark = gathered.lowest_watermark, self._clock.watermark
+        nbytes = sum(len(parcel.share) + _PARCEL_OVERHEAD_BYTES for parcel in gathered.parcels)
+        self._sent_ahead.append(_Sent(self._clock.slowest(self._own), watermark, nbytes))
+        self._bytes_ahead += nbytes
         return [Dispatch(Gathered(parcels, lowest), watermark, self._own, times) for parcels in by_owner]
 
     def must_wait(self) -> bool:
         """Whether it has sent as much as the owners can hold for it while a slower shard catches up."""
-        others = self._clock.slowest([number for number in range(self._seat.partitions) if number not in self._own])
-        own = self._clock.slowest(self._own)
-        is_ahead = bool(own and others and own.is_ahead_of(others))
-        while self._sent_ahead and not (is_ahead and others and self._sent_ahead[0].progress.is_ahead_of(others)):
+        now = _Sent(self._clock.slowest(self._own), self._clock.watermark, 0) if self._sent_ahead else None
+        while now and self._sent_ahead and not (self._is_ahead(now) and self._is_ahead(self._sent_ahead[0])):
             self._bytes_ahead -= self._sent_ahead.popleft().nbytes
         return self._bytes_ahead > self._most_ahead
+
+    def _is_ahead(self, sent: _Sent) -> bool:
+        """Of another shard's partitions, or of the promise of one that has stopped while they were idle."""
+        # A running shard's promise lags by less: it may have a longer grace, and it promises once a step.
+        if sent.watermark > min(self._promises) + AUTO_GRACE[1] + 2 * self._gatherer.calendar.step:
+            return True
+        others = self._clock.slowest(self._others)
+        return bool(sent.progress and others and sent.progress.is_ahead_of(others))
 
     def changes(self) -> dict[Name, Part | None]:
         return {RELAY: StoredRelay(self._clock.store(), self._promises.copy()), **self._owned.changes()}

@@ -58,7 +58,7 @@ class Progress(NamedTuple):
 
     def is_ahead_of(self, other: "Progress") -> bool:
         """By both, since either alone may come of a wrong clock."""
-        return self.time > other.time and self.arrival >= other.arrival
+        return self.time > other.time and self.arrival > other.arrival
 
 
 class StoredClock(msgspec.Struct):
@@ -106,6 +106,20 @@ class Clock:
     def set_watermark(self, watermark: int) -> None:
         """Where other clocks decide it."""
         self._state.stream["watermark"] = watermark
+
+    def forget_arrivals(self) -> None:
+        """For a clock from a file, whose tuples arrived when it was read."""
+        stream, partitions = self._state.stream, self._state.partitions
+        stream["arrival"] = stream["moved_at"] = partitions["heard_at"] = partitions["in_step_at"] = UNSET
+
+    def excuse_early_readers(self) -> None:
+        """Shards read at their own pace. A partition whose arrivals are as far ahead as its times is not astray."""
+        partitions = self._state.partitions
+        is_known = (partitions["time"] != UNSET) & (partitions["heard_at"] != UNSET)
+        if is_known.any():
+            leads = partitions["time"] - partitions["heard_at"]
+            is_in_step = is_known & (leads <= leads[is_known].min() + self._rules().horizon)
+            partitions["in_step_at"][is_in_step] = self._stream("arrival")
 
     def partition_rows(self, numbers: list[int]) -> Records:
         return self._state.partitions[numbers]
