@@ -31,7 +31,7 @@ def publish(metrics, features):
     pipeline = Pipeline(service_job(Settings(window=100)), features)
     points = np.random.default_rng(0).normal(size=(100, len(features)))
     metrics.observe(0, pipeline.update(Batch(features, points, np.arange(100))), seconds=1)
-    metrics.set_shards({0: ShardStatus(0, 0, True, pipeline)})
+    metrics.set_shards({0: ShardStatus(0, 0, True, pipeline, pipeline.status())})
 
 
 @pytest.fixture(scope="module")

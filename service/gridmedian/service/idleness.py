@@ -17,14 +17,15 @@ class Idleness:
         self, partitions: Iterable[int], after: float, now: float, ends: Callable[[list[int]], dict[int, int]]
     ) -> None:
         self._after, self._ends = after, ends
-        self._heard = dict.fromkeys(partitions, now)
+        self._own = set(partitions)
+        self._heard = dict.fromkeys(self._own, now)
         self._confirmed: dict[int, int] = {}
         self._ask_at = -math.inf
 
     def active(
         self, heard: set[int], waiting: set[int], offsets: Mapping[int, int], now: float, last: set[int] | None = None
     ) -> dict[int, bool]:
-        """Of the partitions in `offsets`.
+        """Of its own partitions.
 
         `heard` have had usable tuples since the last call, and `waiting` have messages that are not yet read. Where
         other shards read some partitions, `heard` has those too, and `last` are those of the latest arrival: once
@@ -38,9 +39,7 @@ class Idleness:
         latest = max(self._heard.values())
         if last is None or now - latest < self._after / 2:
             last = {number for number, at in self._heard.items() if at == latest}
-        silent = [
-            number for number in sorted(offsets.keys() - last - waiting) if now - self._heard[number] >= self._after
-        ]
+        silent = [number for number in sorted(self._own - last - waiting) if now - self._heard[number] >= self._after]
         if silent and now >= self._ask_at:
             # A partition whose broker is out of reach is silent too, so ask.
             try:
@@ -48,4 +47,4 @@ class Idleness:
             except UnavailableError:
                 self._confirmed, self._ask_at = {}, now + _RETRY_SECONDS
         idle = {number for number in silent if self._confirmed.get(number, math.inf) <= offsets[number]}
-        return {number: number not in idle for number in offsets}
+        return {number: number not in idle for number in self._own}

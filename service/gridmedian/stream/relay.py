@@ -112,7 +112,7 @@ class Relay:
 
     def set_partitions(self, active: Mapping[int, bool]) -> None:
         """This shard's. The others' owners say whether theirs are idle."""
-        self._clock.set_partitions(active)
+        self._clock.update_partitions(active)
 
     def take_heard_partitions(self) -> set[int]:
         """Of the whole input."""

@@ -99,8 +99,13 @@ class Clock:
             self._state = State(stream, partitions, _extended(ahead, NEW_JUMP, added), _extended(back, NEW_JUMP, added))
 
     def set_partitions(self, active: Mapping[int, bool]) -> None:
-        """Say which of these partitions are not idle."""
+        """Say which partitions there are, and which of them are not idle."""
         self.add_partitions(max(active) + 1)
+        self._state.partitions["is_active"] = False
+        self.update_partitions(active)
+
+    def update_partitions(self, active: Mapping[int, bool]) -> None:
+        """Any others stay as they are."""
         self._state.partitions["is_active"][list(active)] = list(active.values())
 
     def set_watermark(self, watermark: int) -> None:
