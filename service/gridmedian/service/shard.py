@@ -127,13 +127,12 @@ class Shard:
         delivery = self._delivery = Delivery(fetched, decoded, self._places)
         if len(delivery.batch):
             self._agree_on_partitioner()
-        if self.pipeline is None and len(delivery.batch):
-            log.info(
-                "settled the input's schema",
-                extra=msgspec.structs.asdict(self._intake.reader.schema) | {"shard": self._number},
-            )
-            self._adopt(Pipeline(self._context.job, delivery.batch.names))
-        if len(delivery.batch):
+            if self.pipeline is None:
+                log.info(
+                    "settled the input's schema",
+                    extra=msgspec.structs.asdict(self._intake.reader.schema) | {"shard": self._number},
+                )
+                self._adopt(Pipeline(self._context.job, delivery.batch.names))
             self._check_features(delivery.batch.names)
         # Before the batch, so that a partition that wakes holds the watermark for its own tuples.
         yield from self._watch_partitions(self._source.lagging() | moved)

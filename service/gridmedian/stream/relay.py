@@ -1,12 +1,13 @@
 """One shard of a merged stream. It gathers its own partitions, and solves the windows of the keys that it owns.
 
 Every dispatch ends with a promise: its sender takes no more tuples for the windows that end by its watermark.
-A window is solved once every shard has promised that, so a tuple is either counted or rejected where it was read.
+A window is solved once every shard has promised that, so a late tuple is rejected where it was read,
+unless its clock has gone back.
 """
 
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -33,9 +34,6 @@ class Seat(NamedTuple):
     shards: int
     partitions: int
     """Of the whole input."""
-
-    def partitions_of(self, shard: int) -> range:
-        return range(shard, self.partitions, self.shards)
 
 
 class Dispatch(msgspec.Struct):
@@ -68,13 +66,11 @@ def owner_of(key: Key, shards: int) -> int:
 class Relay:
     """It takes tuples as a pipeline does."""
 
-    def __init__(
-        self, task: Task, owned: Pipeline, seat: Seat, parts: Parts, wall: Callable[[], int] = wall_clock
-    ) -> None:
+    def __init__(self, task: Task, owned: Pipeline, seat: Seat, parts: Parts) -> None:
         """`owned` has the models of this shard's keys."""
-        self._owned, self._seat, self._own = owned, seat, list(seat.partitions_of(seat.shard))
+        self._owned, self._seat, self._own = owned, seat, list(range(seat.shard, seat.partitions, seat.shards))
         self._others = [number for number in range(seat.partitions) if number not in self._own]
-        self._gatherer = Gatherer(task, owned.names, wall)
+        self._gatherer = Gatherer(task, owned.names, wall_clock)
         self._clock = self._gatherer.clock
         stored = parts.take_if_there(RELAY, StoredRelay)
         with blaming(RELAY):
@@ -146,9 +142,10 @@ class Relay:
         gathered, times = self._gatherer.hand_over(), self._clock.partition_rows(self._own)
         times["is_heard"] |= [number in self._heard for number in self._own]
         self._heard.clear()
-        if not (gathered.parcels or self.has_new_promise or encode_part(times) != self._told_times):
+        encoded_times = encode_part(times)
+        if not (gathered.parcels or self.has_new_promise or encoded_times != self._told_times):
             return []
-        self._told_times, self._told_first_open = encode_part(times), self._gatherer.calendar.first_open
+        self._told_times, self._told_first_open = encoded_times, self._gatherer.calendar.first_open
         by_owner: list[list[Parcel]] = [[] for _ in range(self._seat.shards)]
         for parcel in gathered.parcels:
             by_owner[owner_of(parcel.key, self._seat.shards)].append(parcel)
